@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+project(ngramops VERSION 0.1.0 LANGUAGES CXX)
+
+set(NGRAMOPS_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+option(NGRAMOPS_PYTHON "Build the Python module" ${SKBUILD})
+option(NGRAMOPS_TESTS "Build the C++ tests" OFF)
+option(NGRAMOPS_WERROR "Treat compiler warnings as errors" OFF)
+set(NGRAMOPS_SANITIZE "" CACHE STRING "Host sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Cuda.cmake)
+include(cmake/Flags.cmake)
+
+add_library(ngramops STATIC)
+add_library(ngramops::ngramops ALIAS ngramops)
+add_subdirectory(cpp/src)
+
+if(NGRAMOPS_PYTHON)
+  add_subdirectory(cpp/src/bindings)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
+if(NGRAMOPS_TESTS)
+  enable_testing()
+  add_subdirectory(cpp/tests)
+endif()

@@ -1,0 +1,31 @@
+# Sets NGRAMOPS_HAS_CUDA, and enables the language if it is true.
+set(NGRAMOPS_HAS_CUDA ${NGRAMOPS_CUDA})
+if(NGRAMOPS_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(NGRAMOPS_HAS_CUDA ${CMAKE_CUDA_COMPILER})
+endif()
+if(NOT NGRAMOPS_HAS_CUDA)
+  message(STATUS "ngramops: building for the CPU only")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE cards ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" cards "${cards}")
+  string(REPLACE "." "" cards "${cards}")
+  list(FILTER cards EXCLUDE REGEX "^[1-7][0-9]$")  # The kernels need Ampere or later.
+  list(REMOVE_DUPLICATES cards)
+  if(NOT cards)
+    set(cards 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${cards})
+endif()
+enable_language(CUDA)
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # CMake knows nvcc's flag from 3.25.2 on.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+find_package(CUDAToolkit REQUIRED)
+message(STATUS "ngramops: building CUDA kernels for ${CMAKE_CUDA_ARCHITECTURES}")

@@ -1,0 +1,25 @@
+# The compiler settings of every target of this project.
+function(ngramops_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    CUDA_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON
+    CUDA_STANDARD 20
+    CUDA_RUNTIME_LIBRARY None
+    COMPILE_WARNING_AS_ERROR ${NGRAMOPS_WERROR})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cpp/src)
+  # With contraction off, the CPU and the GPU round alike. Neither math flag changes a result; they
+  # let loops with comparisons vectorise.
+  set(host -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-trapping-math
+           -fno-math-errno)
+  set(device -fmad=false --expt-relaxed-constexpr -Werror=cross-execution-space-call
+             -Xcompiler=-Wall,-ffp-contract=off)
+  if(NGRAMOPS_SANITIZE)
+    list(APPEND host -fsanitize=${NGRAMOPS_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PUBLIC -fsanitize=${NGRAMOPS_SANITIZE})
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${host}>"
+                                           "$<$<COMPILE_LANGUAGE:CUDA>:${device}>")
+endfunction()

@@ -1,0 +1,8 @@
+// The whole library. dlpack.h is apart, because it needs DLPack's own header.
+#pragma once
+
+#include "ngramops/embedding.h"
+#include "ngramops/masking.h"
+#include "ngramops/sampling.h"
+#include "ngramops/tensor_ops.h"
+#include "ngramops/top_p.h"

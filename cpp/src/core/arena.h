@@ -1,0 +1,32 @@
+// Carves aligned segments from one buffer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/portable.h"
+
+namespace ngramops::detail {
+
+/// Over a null base it only measures, so the code that lays a buffer out is also its plan.
+class Arena {
+ public:
+  NGRAMOPS_HOST_DEVICE Arena(const void* base, int64_t alignment)
+      : base_(reinterpret_cast<uintptr_t>(base)), alignment_(alignment) {}
+
+  template <class T>
+  NGRAMOPS_HOST_DEVICE T* take(int64_t count) {
+    const int64_t offset = used_;
+    used_ += round_up(count * static_cast<int64_t>(sizeof(T)), alignment_);
+    return reinterpret_cast<T*>(base_ + offset);
+  }
+
+  NGRAMOPS_HOST_DEVICE int64_t used() const { return used_; }
+
+ private:
+  uintptr_t base_;
+  int64_t alignment_;
+  int64_t used_ = 0;
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,26 @@
+// Runs a functor on independent items, on either back end.
+#pragma once
+
+#include "core/cuda/runtime.h"
+#include "core/thread_pool.h"
+
+namespace ngramops::detail {
+
+template <class Body>
+struct ForEach {
+  int64_t count;
+  Body body;
+};
+
+template <class Body>
+void run_cpu(const ForEach<Body>& args) {
+  parallel_for(args.count, 10, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) args.body(i);
+  });
+}
+
+/// Defined in cuda/for_each.cuh, and instantiated by the family that has the functor.
+template <class Body>
+void run_cuda(const ForEach<Body>& args, cuda::Stream stream);
+
+}  // namespace ngramops::detail

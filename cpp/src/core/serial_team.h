@@ -1,0 +1,52 @@
+// A team is a group of threads that share one task and some scratch memory. Code written against
+// this interface runs as it stands on one CPU thread, or on a CUDA block (cuda/block_team.cuh).
+#pragma once
+
+#include <cstring>
+
+#include "core/portable.h"
+
+namespace ngramops::detail {
+
+struct SerialTeam {
+  /// How many independent loads a thread should issue before it uses the first.
+  static constexpr int kLoadsAhead = 1;
+
+  static constexpr int size() { return 1; }
+  static constexpr int rank() { return 0; }
+  static void sync() {}
+
+  /// Over all members, which must all call it.
+  static uint64_t min(uint64_t value) { return value; }
+  static uint32_t sum(uint32_t value) { return value; }
+  /// The sum over lower ranks. Sets `total` to the sum over all.
+  static uint64_t sum_before(uint64_t value, uint64_t& total) {
+    total = value;
+    return 0;
+  }
+  static void copy(void* target, const void* source, int64_t bytes) {
+    std::memcpy(target, source, bytes);
+  }
+  static void zero(uint32_t* words, int64_t count) { std::memset(words, 0, 4 * count); }
+
+  /// Atomic among the members. Each returns the earlier value.
+  static uint32_t fetch_or(uint32_t* word, uint32_t bits) { return exchange(word, *word | bits); }
+  static uint32_t fetch_add(uint32_t* word, uint32_t step) { return exchange(word, *word + step); }
+  static uint32_t claim(uint32_t* word, uint32_t value) {  ///< Stores only over a zero.
+    return exchange(word, *word ? *word : value);
+  }
+
+  template <class T, int N>
+  static void store(T* target, const Pack<T, N>& pack) {
+    std::memcpy(target, &pack, sizeof pack);
+  }
+
+ private:
+  static uint32_t exchange(uint32_t* word, uint32_t value) {
+    const uint32_t earlier = *word;
+    *word = value;
+    return earlier;
+  }
+};
+
+}  // namespace ngramops::detail
