@@ -1,0 +1,47 @@
+// The checked arguments of this family's two kernels.
+#pragma once
+
+#include "core/cuda/runtime.h"
+#include "embedding/gather_rules.h"
+#include "embedding/request_rules.h"
+
+namespace ngramops::detail {
+
+/// An `add` hash given as SGLang's arrays, which the back end turns into columns.
+struct HashArrays {
+  const int32_t* weights = nullptr;  ///< `[columns, order]`
+  const int32_t* moduli = nullptr;
+  const int32_t* offsets = nullptr;
+  int32_t columns_per_order = 0;  ///< 0: the hash is a prepared one.
+  int32_t eos_token = -1;
+
+  NGRAMOPS_HOST_DEVICE HashColumn column(int c) const {
+    return make_column(c / columns_per_order + 2, moduli[c], offsets[c]);
+  }
+  NGRAMOPS_HOST_DEVICE uint64_t multiplier(int i) const { return weights[i] & 0x7fffffff; }
+  NGRAMOPS_HOST_DEVICE uint32_t stop() const { return 2u * eos_token + 1; }
+};
+
+/// Walks the tokens, storing them if asked, and writes their ids or their rows. With no columns it
+/// only stores.
+struct NgramArgs {
+  RequestView requests;
+  HashView hash{};
+  HashArrays hash_arrays{};
+  Rows out{};
+  bool gathers = false;
+  TableView table{};
+};
+
+struct EmbeddingArgs {
+  Rows ids;  ///< One a row.
+  TableView table;
+  Rows out;
+};
+
+void run_cpu(const NgramArgs& args);
+void run_cpu(const EmbeddingArgs& args);
+void run_cuda(const NgramArgs& args, cuda::Stream stream);
+void run_cuda(const EmbeddingArgs& args, cuda::Stream stream);
+
+}  // namespace ngramops::detail

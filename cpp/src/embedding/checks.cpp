@@ -1,0 +1,121 @@
+#include "embedding/checks.h"
+
+namespace ngramops::detail {
+namespace {
+
+constexpr TypeSet kConvertibleTypes =
+    kFloatTypes | TypeSet{DType::kFloat8E4M3, DType::kFloat8E5M2, DType::kInt8};
+constexpr int64_t kMaxWidth = 1 << 24;
+
+Matrix check_scales(Checker& check, const ConstTensorView& scales, const Matrix& weight) {
+  const bool blocked = scales.ndim == 2;
+  const bool single = scales.ndim == 1 && scales.shape[0] == 1;
+  const Shape shape = blocked ? Shape{"rows", "blocks"} : single ? Shape{1} : Shape{"rows"};
+  const auto view =
+      check.input_or_pinned("scales", scales, kFloatTypes | DType::kFloat8E8M0, shape);
+  const int64_t blocks = blocked ? view.shape[1] : 1;
+  if (blocks == 0 || weight.width % blocks != 0) {
+    check.fail("the blocks of scales must divide the width of weight, ", weight.width, ", got ",
+               blocks);
+  }
+  return {const_cast<void*>(view.data), weight.rows, blocks, single ? 0 : view.strides[0],
+          view.dtype};
+}
+
+}  // namespace
+
+RequestView check_requests(Checker& check, const Requests& requests, bool store,
+                           const RequestNames& names) {
+  const ConstTensorView& tokens = requests.tokens;
+  const bool flat = tokens.ndim == 1;
+  RequestView view{.ragged = flat && requests.counts, .store = store};
+  check.input("tokens", tokens, kIndexTypes,
+              view.ragged ? Shape{"total"}
+              : flat      ? Shape{"batch"}
+                          : Shape{"batch", "seq"});
+  if (flat && !view.ragged && !(requests.positions && requests.positions->array)) {
+    check.fail(
+        "1-D tokens without counts are one token a request and need positions as an array; "
+        "pass a single prompt as shape [1, ",
+        tokens.shape[0], "]");
+  }
+  view.tokens = as_ints(tokens);
+  view.tokens.stride = 1;
+  view.request_stride = tokens.strides[0];
+  view.token_stride = flat ? tokens.strides[0] : 1;
+  view.seq = flat ? 1 : tokens.shape[1];
+  view.total = tokens.size();
+  view.counts = requests.counts ? check.index_input(names.counts, *requests.counts, "batch")
+                                : Ints::constant(view.seq);
+  check_past(check, requests, names, view);
+  return view;
+}
+
+void check_past(Checker& check, const Requests& requests, const RequestNames& names,
+                RequestView& view) {
+  view.batch = check.size("batch");
+  view.has_table = requests.table.has_value();
+  if (view.has_table) {
+    const Shape shape{"table_rows", "max_len"};
+    view.store ? check.output(names.table, *requests.table, kIndexTypes, shape)
+               : check.input(names.table, *requests.table, kIndexTypes, shape);
+    view.table = as_matrix(*requests.table);
+    if (!requests.positions) {
+      check.fail("a table needs positions: how many of each row's tokens are the request's past");
+    }
+  } else if (view.store) {
+    check.fail("storing tokens needs a table");
+  }
+  view.rows = check.row_indices(names.rows, requests.rows, names.table,
+                                view.has_table ? view.table.rows : kNoLimit);
+  if (requests.positions) view.positions = check.per_row(names.positions, *requests.positions, 0);
+}
+
+void check_request_values(Checker& check, const RequestView& view, const RequestNames& names) {
+  if (!check.checks_values()) return;
+  RequestView host = view;
+  host.counts = check.fetch(view.counts, view.batch + view.counts_are_offsets);
+  host.rows = check.fetch(view.rows, view.batch);
+  host.positions = check.fetch(view.positions, view.batch);
+  int64_t room = view.ragged ? view.total : view.seq;
+  for (int64_t b = 0; b < view.batch; ++b) {
+    const int64_t count = host.count(b);
+    if (view.counts_are_offsets) {
+      check.require_value(names.counts, b + 1, host.counts[b + 1], view.total - room, view.total);
+    }
+    check.require_value(names.counts, b, count, 0, room);
+    if (view.ragged) room -= count;
+    if (!view.has_table || host.rows[b] < 0) continue;
+    check.require_value(names.rows, b, host.rows[b], 0, view.table.rows - 1);
+    check.require_value(names.positions, b, host.positions[b], 0, view.table.width);
+    if ((view.store || view.tokens_in_table) && host.positions[b] + count > view.table.width) {
+      check.fail<std::out_of_range>(names.positions, "[", b, "] must leave room for ", count,
+                                    " tokens in the ", view.table.width, " columns of ",
+                                    names.table, ", got ", host.positions[b]);
+    }
+  }
+}
+
+TableView check_table(Checker& check, const EmbeddingTable& table, const ConstTensorView& leading,
+                      int64_t columns, const TensorView& out) {
+  const DType stored = table.weight.dtype;
+  const TypeSet types = table.scales ? kConvertibleTypes : kConvertibleTypes | kIndexTypes;
+  TableView view{
+      .weight = as_matrix(check.input_or_pinned("weight", table.weight, types, {"rows", "width"})),
+      .scales = {},
+      .first_row = table.first_row.value_or(0),
+      .item_bytes = dtype_size(stored),
+      .converts = table.scales || out.dtype != stored};
+  check.require_range("the width of weight", view.weight.width, 0, kMaxWidth);
+  check.require_range("first_row", view.first_row, 0);
+  if (table.scales) view.scales = check_scales(check, *table.scales, view.weight);
+  view.block_width =
+      static_cast<int32_t>(view.weight.width / max_of<int64_t>(view.scales.width, 1));
+  const TypeSet results = table.scales              ? kFloatTypes
+                          : kIndexTypes.has(stored) ? TypeSet{stored}
+                                                    : kFloatTypes | stored;
+  check.output("out", out, results, Shape::of(leading).then(columns * view.weight.width));
+  return view;
+}
+
+}  // namespace ngramops::detail

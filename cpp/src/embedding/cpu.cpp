@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/simd.h"
+#include "core/thread_pool.h"
+#include "embedding/args.h"
+#include "embedding/cpu_simd.h"
+
+namespace ngramops::detail {
+namespace {
+
+constexpr double kNanosecondsPerId = 3;
+constexpr int64_t kPrefetchDistance = 8;
+
+double gather_nanoseconds(const TableView& table) { return 50 + table.weight.width / 4.0; }
+
+void prefetch_row(const TableView& table, int64_t id) {
+  const int64_t row = table.row_of(id);
+  if (row < 0) return;
+  const int64_t bytes = std::min<int64_t>(table.weight.width * table.item_bytes, 512);
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(table.bytes_of(row) + at);
+}
+
+/// Writes the row of `id` as part `column` of row `r` of `out`.
+void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, int column) {
+  const int64_t row = table.row_of(id), width = table.weight.width;
+  const int size = dtype_size(out.dtype);
+  if (width == 0) return;
+  char* target = static_cast<char*>(out.data) + (out.offset(r) + column * width) * size;
+  if (row < 0) {
+    std::memset(target, 0, width * size);
+  } else if (!table.converts) {
+    std::memcpy(target, table.bytes_of(row), width * size);
+  } else {
+    with_simd_level([&](auto level) {
+      EmbeddingKernels<level>::dequantize_row(table, row, out.dtype, target);
+    });
+  }
+}
+
+void hash_token(const NgramArgs& args, const HashView& hash, const TokenPlace& place,
+                int64_t flat) {
+  int32_t window[kMaxOrder], ids[kMaxColumns];
+  window[0] = args.requests.visit(hash, place, 0);
+  for (int back = 1; back < hash.order; ++back) {
+    window[back] = window[back - 1] < 0 ? kStop : args.requests.visit(hash, place, back);
+  }
+  const int columns = hash.column_count;
+  if (window[0] == kNoToken) {
+    std::fill_n(ids, columns, -1);
+  } else {
+    uint64_t mixed = 0;
+    for (int c = 0; c < columns; ++c) {
+      if (!hash.columns[c].repeats_mix) mixed = hash.mix(c, window);
+      ids[c] = hash.reduce(c, mixed);
+    }
+  }
+  if (args.gathers) {
+    for (int c = 0; c < columns; ++c) prefetch_row(args.table, ids[c]);
+    for (int c = 0; c < columns; ++c) gather_row(args.table, ids[c], args.out, flat, c);
+  } else if (args.out.dtype == DType::kInt64) {
+    std::copy_n(ids, columns, args.out.row<int64_t>(flat));
+  } else if (columns > 0) {
+    std::copy_n(ids, columns, args.out.row<int32_t>(flat));
+  }
+}
+
+void hash_tokens(const NgramArgs& args, const HashView& hash) {
+  const RequestView& requests = args.requests;
+  std::vector<int64_t> starts;  // Of ragged requests, and then the end of the last.
+  if (requests.ragged) {
+    starts.resize(requests.batch + 1);
+    for (int64_t b = 0; b < requests.batch; ++b) {
+      starts[b + 1] = std::min(starts[b] + requests.extent(b), requests.total);
+    }
+  }
+  const auto start_of = [&](int64_t b) { return requests.ragged ? starts[b] : b * requests.seq; };
+  const double per_id = args.gathers ? gather_nanoseconds(args.table) : kNanosecondsPerId;
+  parallel_for(requests.total, (hash.column_count + 3) * per_id, [&](int64_t begin, int64_t end) {
+    int64_t b = requests.ragged ? std::ranges::upper_bound(starts, begin) - starts.begin() - 1
+                                : begin / requests.seq;
+    for (int64_t flat = begin; flat < end; ++flat) {
+      while (b < requests.batch && flat >= start_of(b + 1)) ++b;
+      hash_token(args, hash,
+                 b < requests.batch ? requests.place(b, flat - start_of(b), flat) : TokenPlace{},
+                 flat);
+    }
+  });
+}
+
+}  // namespace
+
+void run_cpu(const NgramArgs& args) {
+  const HashArrays& arrays = args.hash_arrays;
+  if (arrays.columns_per_order == 0) return hash_tokens(args, args.hash);
+  HashView hash = args.hash;
+  std::vector<HashColumn> columns(hash.column_count);
+  std::vector<uint64_t> multipliers(hash.column_count * hash.order);
+  for (int c = 0; c < hash.column_count; ++c) columns[c] = arrays.column(c);
+  for (int i = 0; i < std::ssize(multipliers); ++i) multipliers[i] = arrays.multiplier(i);
+  const uint32_t stop = arrays.stop();
+  hash.columns = columns.data();
+  hash.multipliers = multipliers.data();
+  hash.stops = &stop;
+  hash_tokens(args, hash);
+}
+
+void run_cpu(const EmbeddingArgs& args) {
+  parallel_for(args.ids.rows, gather_nanoseconds(args.table), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + kPrefetchDistance < end) {
+        prefetch_row(args.table, args.ids.ids(i + kPrefetchDistance)[0]);
+      }
+      gather_row(args.table, args.ids.ids(i)[0], args.out, i, 0);
+    }
+  });
+}
+
+}  // namespace ngramops::detail

@@ -1,0 +1,129 @@
+// A block copies a list of table rows, with several wide loads in flight a thread.
+#pragma once
+
+#include "embedding/gather_rules.h"
+
+namespace ngramops::detail {
+
+inline constexpr int kGatherThreads = 256;
+inline constexpr int kLoadsInFlight = 4;
+inline constexpr int kConvertedPack = 8;
+
+/// A table row (-1: zeros) and where it goes.
+struct alignas(16) RowMove {
+  int64_t row;
+  char* target;
+};
+
+struct GatherPlan {
+  int32_t unit;    ///< Bytes in one access; elements, if the table converts.
+  int32_t pieces;  ///< Units in a row.
+  int32_t out_item_bytes;
+};
+
+/// The widest access that every row of the table and of `out` allows.
+inline GatherPlan plan_gather(const TableView& table, const Rows& out) {
+  const int out_item = dtype_size(out.dtype);
+  const int64_t width = table.weight.width;
+  uint64_t source = reinterpret_cast<uintptr_t>(table.weight.data) |
+                    (table.weight.stride | table.block_width) * table.item_bytes;
+  uint64_t target = reinterpret_cast<uintptr_t>(out.data) | (out.stride | width) * out_item;
+  for (int f = 0; f < out.fold_count; ++f) target |= out.folds[f].stride * out_item;
+  if (!table.converts) {
+    const int unit = 1 << __builtin_ctzll(source | target | 16);
+    return {unit, static_cast<int32_t>(width * out_item / unit), out_item};
+  }
+  const bool packs = table.block_width % kConvertedPack == 0 && target % 16 == 0 &&
+                     source % min_of(16, kConvertedPack * table.item_bytes) == 0;
+  const int unit = packs ? kConvertedPack : 1;
+  return {unit, static_cast<int32_t>(width / unit), out_item};
+}
+
+/// Calls `store(target, piece, load(row, piece))` for every piece of every move. Consecutive
+/// threads take consecutive pieces, across the ends of rows.
+template <class Load, class Store>
+__device__ __forceinline__ void for_each_piece(const RowMove* moves, int count, int pieces,
+                                               const Load& load, const Store& store) {
+  const int move_step = kGatherThreads / pieces, piece_step = kGatherThreads % pieces;
+  int move = threadIdx.x / pieces, piece = threadIdx.x % pieces;
+  while (move < count) {
+    decltype(load(0, 0)) loaded[kLoadsInFlight] = {};
+    int moves_at[kLoadsInFlight], pieces_at[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      moves_at[i] = move;
+      pieces_at[i] = piece;
+      const int64_t row = move < count ? moves[move].row : -1;
+      if (row >= 0) loaded[i] = load(row, piece);
+      piece += piece_step;
+      move += move_step + (piece >= pieces);
+      if (piece >= pieces) piece -= pieces;
+    }
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      if (moves_at[i] < count) store(moves[moves_at[i]].target, pieces_at[i], loaded[i]);
+    }
+  }
+}
+
+template <class Unit>
+__device__ __forceinline__ void copy_rows(const TableView& table, int pieces, const RowMove* moves,
+                                          int count) {
+  for_each_piece(
+      moves, count, pieces,
+      [&](int64_t row, int piece) {
+        return __ldg(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
+      },
+      [](char* target, int piece, Unit unit) { reinterpret_cast<Unit*>(target)[piece] = unit; });
+}
+
+template <class From, int N>
+__device__ __forceinline__ void convert_rows(const TableView& table, DType dtype, int pieces,
+                                             const RowMove* moves, int count) {
+  struct Scaled {
+    Pack<From, N> stored;
+    float scale;
+  };
+  const uint32_t pieces_per_block = table.block_width / N;
+  for_each_piece(
+      moves, count, pieces,
+      [&](int64_t row, int piece) {
+        return Scaled{load_pack<From, N>(table.weight.row<const From>(row) + piece * N),
+                      table.scale(row, table.scales.width > 1 ? piece / pieces_per_block : 0)};
+      },
+      [&](char* target, int piece, const Scaled& scaled) {
+        FloatTypes::with(dtype, [&]<class To>(To) {
+          Pack<To, N> result;
+#pragma unroll
+          for (int i = 0; i < N; ++i) {
+            result.at[i] = dequantize<To>(scaled.stored.at[i], scaled.scale);
+          }
+          store_pack(reinterpret_cast<To*>(target) + piece * N, result);
+        });
+      });
+}
+
+/// `Converts` is a template argument so that plain copies do not pay for conversion's registers.
+template <bool Converts>
+__device__ __forceinline__ void move_rows(const TableView& table, const GatherPlan& plan,
+                                          DType dtype, const RowMove* moves, int count) {
+  if (plan.pieces == 0) return;
+  if constexpr (Converts) {
+    ConvertibleWeights::with(table.weight.dtype, [&]<class From>(From) {
+      plan.unit == 1 ? convert_rows<From, 1>(table, dtype, plan.pieces, moves, count)
+                     : convert_rows<From, kConvertedPack>(table, dtype, plan.pieces, moves, count);
+    });
+  } else if (plan.unit == 16) {
+    copy_rows<uint4>(table, plan.pieces, moves, count);
+  } else if (plan.unit == 8) {
+    copy_rows<uint2>(table, plan.pieces, moves, count);
+  } else if (plan.unit == 4) {
+    copy_rows<uint32_t>(table, plan.pieces, moves, count);
+  } else if (plan.unit == 2) {
+    copy_rows<uint16_t>(table, plan.pieces, moves, count);
+  } else {
+    copy_rows<uint8_t>(table, plan.pieces, moves, count);
+  }
+}
+
+}  // namespace ngramops::detail

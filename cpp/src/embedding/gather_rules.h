@@ -1,0 +1,42 @@
+// What an embedding row is.
+#pragma once
+
+#include "core/convert.h"
+#include "core/views.h"
+
+namespace ngramops::detail {
+
+using ConvertibleWeights = TypeList<float, Float16, BFloat16, Float8E4M3, Float8E5M2, int8_t>;
+
+struct TableView {
+  Matrix weight;
+  Matrix scales;  ///< `[rows, blocks]`, with stride 0 if one serves all. No blocks: no scales.
+  int64_t first_row = 0;
+  int32_t item_bytes = 0;
+  int32_t block_width = 0;
+  bool converts = false;  ///< Otherwise rows are copied as bytes.
+
+  /// The row of `weight` that holds `id`, or -1 for zeros.
+  NGRAMOPS_HOST_DEVICE int64_t row_of(int64_t id) const {
+    return id >= first_row && id - first_row < weight.rows ? id - first_row : -1;
+  }
+
+  NGRAMOPS_HOST_DEVICE const char* bytes_of(int64_t row) const {
+    return static_cast<const char*>(weight.data) + row * weight.stride * item_bytes;
+  }
+
+  NGRAMOPS_HOST_DEVICE float scale(int64_t row, int32_t block) const {
+    if (scales.width == 0) return 1;
+    if (scales.dtype == DType::kFloat32) return scales.row<const float>(row)[block];
+    if (scales.dtype == DType::kFloat16) return to_float(scales.row<const Float16>(row)[block]);
+    if (scales.dtype == DType::kBFloat16) return to_float(scales.row<const BFloat16>(row)[block]);
+    return to_float(scales.row<const Float8E8M0>(row)[block]);
+  }
+};
+
+template <class To, class From>
+NGRAMOPS_HOST_DEVICE To dequantize(From stored, float scale) {
+  return convert<To>(to_float(stored) * scale);
+}
+
+}  // namespace ngramops::detail

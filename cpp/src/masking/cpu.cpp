@@ -1,0 +1,42 @@
+#include <memory>
+
+#include "core/serial_team.h"
+#include "core/thread_pool.h"
+#include "masking/args.h"
+#include "masking/geometry.h"
+
+namespace ngramops::detail {
+
+template <class Op>
+void run_cpu(const EditArgs<Op>& args) {
+  const Appetite appetite = args.appetite();
+  const TileGrid grid = plan_tiles(args.in.rows, args.in.width, appetite, 1);
+  const int64_t packs = args.template scratch_bytes<SerialTeam>(1, grid.tile_size) / 16;
+  const double nanoseconds = 200 + appetite.logits_edited / 2.0 + appetite.tokens_read;
+  parallel_for(args.in.rows, nanoseconds, [&](int64_t begin, int64_t end) {
+    const auto scratch = std::make_unique_for_overwrite<Pack<uint32_t>[]>(packs);
+    for (int64_t b = begin; b < end; ++b) {
+      for (int32_t tile = 0; tile < grid.tiles; ++tile) {
+        args.template run<SerialTeam>(b, tile * grid.tile_size, grid.tile_size, scratch.get());
+      }
+    }
+  });
+}
+
+template <class Op>
+void run_cpu(const QueryArgs<Op>& args) {
+  parallel_for(args.batch, 200.0 + args.history.table.width, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin; b < end; ++b)
+      args.op.template answer<SerialTeam>(b, args.history.of(b));
+  });
+}
+
+template void run_cpu(const EditArgs<FillSuccessors>&);
+template void run_cpu(const EditArgs<KeepSuccessors>&);
+template void run_cpu(const EditArgs<BiasEndings>&);
+template void run_cpu(const EditArgs<BanRepeats>&);
+template void run_cpu(const EditArgs<ApplyPenalties>&);
+template void run_cpu(const QueryArgs<FindPhrases>&);
+template void run_cpu(const QueryArgs<ProposeDraft>&);
+
+}  // namespace ngramops::detail

@@ -1,0 +1,158 @@
+#include "core/dispatch.h"
+#include "masking/args.h"
+#include "masking/trie_tables.h"
+
+namespace ngramops {
+
+using namespace detail;
+
+namespace {
+
+/// A call's checker, with the checks that every op of this family makes.
+class HistoryCall : public Checker {
+ public:
+  /// For an op that edits logits, which set the batch.
+  HistoryCall(const char* op, const ConstTensorView& logits, const History& history,
+              const TensorView& out, const Context& context)
+      : Checker(op, context) {
+    input("logits", logits, kFloatTypes, {"batch", "vocab"});
+    require_range("the vocabulary of logits", size("vocab"), 0, kMaxTile);
+    output("out", out, logits.dtype, {"batch", "vocab"}, {&logits});
+    in_ = as_matrix(logits);
+    out_ = as_matrix(out);
+    input("history", history.tokens, kIndexTypes, {"history_rows", "length"});
+    check_history(history);
+  }
+
+  /// For one that does not: the batch is that of `rows`, or else of the history.
+  HistoryCall(const char* op, const History& history, const Context& context)
+      : Checker(op, context) {
+    input("history", history.tokens, kIndexTypes,
+          {history.rows ? "history_rows" : "batch", "length"});
+    check_history(history);
+  }
+
+  PhraseRows phrases(const TokenTrie& trie, const PerRow<int64_t>& groups) {
+    const Ints picked = per_row("groups", groups);
+    return {TrieTables::of(trie).view(*this), picked};
+  }
+
+  template <class Op>
+  void edit(const Op& op) {
+    check_values();
+    if (in_.rows > 0 && in_.width > 0) dispatch(*this, EditArgs<Op>{in_, out_, history_, op});
+  }
+
+  template <class Op>
+  void answer(const Op& op) {
+    check_values();
+    if (size("batch") > 0) dispatch(*this, QueryArgs<Op>{size("batch"), history_, op});
+  }
+
+ private:
+  void check_history(const History& history) {
+    const Matrix table = as_matrix(history.tokens);
+    require_range("the length of history", table.width, 0, kMaxTile);
+    history_.table = table;
+    history_.rows = row_indices("rows", history.rows, "history", table.rows);
+    history_.starts = per_row("starts", history.starts, 0);
+    history_.ends = history.ends ? per_row("ends", *history.ends, 0) : Ints::constant(table.width);
+  }
+
+  void check_values() {
+    if (!checks_values()) return;
+    const int64_t batch = size("batch");
+    const Ints rows = fetch(history_.rows, batch), starts = fetch(history_.starts, batch),
+               ends = fetch(history_.ends, batch);
+    for (int64_t b = 0; b < batch; ++b) {
+      if (rows[b] < 0) continue;
+      require_value("rows", b, rows[b], 0, history_.table.rows - 1);
+      require_value("starts", b, starts[b], 0, history_.table.width);
+      require_value("ends", b, ends[b], 0, history_.table.width);
+    }
+  }
+
+  Matrix in_, out_;
+  HistoryView history_;
+};
+
+}  // namespace
+
+void mask_continuations(const ConstTensorView& logits, const TokenTrie& trie,
+                        const History& history, const PerRow<int64_t>& groups,
+                        const MaskOptions& options, const TensorView& out, const Context& context) {
+  HistoryCall call("mask_continuations", logits, history, out, context);
+  const PhraseRows phrases = call.phrases(trie, groups);
+  options.reverse ? call.edit(KeepSuccessors{phrases, options.fill, false, -1})
+                  : call.edit(FillSuccessors{phrases, Successors::kChildren, options.fill});
+}
+
+void ban_phrases(const ConstTensorView& logits, const TokenTrie& trie, const History& history,
+                 const PerRow<int64_t>& groups, const TensorView& out, const Context& context) {
+  HistoryCall call("ban_phrases", logits, history, out, context);
+  call.edit(FillSuccessors{call.phrases(trie, groups), Successors::kEndings, -kInfinity});
+}
+
+void bias_phrases(const ConstTensorView& logits, const TokenTrie& trie, const History& history,
+                  const PerRow<int64_t>& groups, const TensorView& out, const Context& context) {
+  HistoryCall call("bias_phrases", logits, history, out, context);
+  if (!TrieTables::of(trie).sizes.has_values) {
+    call.fail("trie must have values; build it with TokenTrie(phrases, values=...)");
+  }
+  call.edit(BiasEndings{call.phrases(trie, groups)});
+}
+
+void allow_phrases(const ConstTensorView& logits, const TokenTrie& trie, const History& history,
+                   const PerRow<int64_t>& groups, int64_t end_token, const TensorView& out,
+                   const Context& context) {
+  HistoryCall call("allow_phrases", logits, history, out, context);
+  call.require_range("end_token", end_token, 0, max_of<int64_t>(call.size("vocab") - 1, 0));
+  call.edit(KeepSuccessors{call.phrases(trie, groups), -kInfinity, true, as_token(end_token)});
+}
+
+void ban_repeats(const ConstTensorView& logits, const History& history,
+                 const RepeatOptions& options, const TensorView& out, const Context& context) {
+  HistoryCall call("ban_repeats", logits, history, out, context);
+  call.edit(BanRepeats{
+      .n = call.per_row("n", options.n, 0),
+      .window = call.per_row("window", options.window, 0),
+      .exempt = options.exempt ? call.index_input("exempt", *options.exempt, "tokens") : Ints{},
+      .exempt_count = options.exempt ? call.size("tokens") : 0});
+}
+
+void apply_penalties(const ConstTensorView& logits, const History& history,
+                     const Penalties& penalties, const TensorView& out, const Context& context) {
+  HistoryCall call("apply_penalties", logits, history, out, context);
+  constexpr float kLargest = ApplyPenalties::kLargestPenalty;
+  call.edit(ApplyPenalties{
+      call.per_row("repetition", penalties.repetition, ApplyPenalties::kLeastRepetition, kLargest),
+      call.per_row("presence", penalties.presence, -kLargest, kLargest),
+      call.per_row("frequency", penalties.frequency, -kLargest, kLargest),
+      call.per_row("output_starts", penalties.output_starts, 0)});
+}
+
+void find_phrases(const TokenTrie& trie, const History& history, const PerRow<int64_t>& groups,
+                  const PerRow<int64_t>& since, const TensorView& ends, const TensorView& phrases,
+                  const Context& context) {
+  HistoryCall call("find_phrases", history, context);
+  call.answer(FindPhrases{call.phrases(trie, groups), call.per_row("since", since, 0),
+                          call.index_output("out.ends", ends, "batch"),
+                          call.index_output("out.phrases", phrases, "batch")});
+}
+
+void propose_draft(const History& history, const DraftOptions& options, const TensorView& out,
+                   const Context& context) {
+  HistoryCall call("propose_draft", history, context);
+  call.require_range("count", options.count, 0, kMaxTile);
+  call.require_range("min_n", options.min_n, 1);
+  call.require_range("max_n", options.max_n, options.min_n);
+  if (options.end_token) call.require_range("end_token", *options.end_token, 0);
+  call.output("out", out, kIndexTypes, {"batch", options.count});
+  call.answer(ProposeDraft{.max_n = static_cast<int32_t>(min_of(options.max_n, kMaxTile)),
+                           .min_n = static_cast<int32_t>(min_of(options.min_n, kMaxTile)),
+                           .latest = options.latest,
+                           .end_token = as_token(options.end_token.value_or(-1)),
+                           .out = as_matrix(out)});
+}
+
+}  // namespace ngramops

@@ -1,0 +1,229 @@
+// The ops that follow a trie: one walk over the history's suffixes, with different sinks.
+#pragma once
+
+#include "masking/tally.h"
+#include "masking/token_set.h"
+#include "masking/trie_rules.h"
+
+namespace ngramops::detail {
+
+/// Which tokens a matched suffix leads to.
+enum class Successors { kChildren, kEndings };
+
+struct PhraseRows {
+  TrieView trie;
+  Ints groups;
+
+  NGRAMOPS_HOST_DEVICE int32_t token_of(Successors kind, int32_t entry) const {
+    return kind == Successors::kChildren ? trie.nodes[entry].token : trie.endings[entry].token;
+  }
+
+  /// The node's successors; if they are many, only those in the tile.
+  NGRAMOPS_HOST_DEVICE IndexRange successors(Successors kind, int32_t node,
+                                             const LogitTile& tile) const {
+    const auto narrow = [&](const auto* entries, IndexRange range) {
+      if (range.size() <= 256) return range;
+      return IndexRange{lower_bound(entries, range, tile.begin),
+                        lower_bound(entries, range, tile.end)};
+    };
+    return kind == Successors::kChildren ? narrow(trie.nodes, trie.children(node))
+                                         : narrow(trie.endings, trie.endings_after(node));
+  }
+
+  /// Calls `sink(token, entry)` for the tile's successors of each suffix that is a phrase prefix:
+  /// children of the non-empty ones, or endings of all. Each member walks one suffix, and then the
+  /// team shares long lists. `InOrder` finishes each suffix before the next longer one starts.
+  template <class Team, bool InOrder = false, class Sink>
+  NGRAMOPS_TEAM void for_each_successor(Successors kind, int64_t group, const RowHistory& history,
+                                        const LogitTile& tile, IndexRange* shared,
+                                        const Sink& sink) const {
+    const auto feed = [&](IndexRange range, int first, int step) {
+      for (uint32_t entry = range.begin + first; entry < uint32_t(range.end); entry += step) {
+        const int32_t token = token_of(kind, entry);
+        if (tile.holds(token)) sink(token, entry);
+      }
+    };
+    const int32_t root = trie.root(group);
+    const int64_t longest = min_of(history.length, trie.depth - 1);
+    for (int64_t base = kind == Successors::kChildren; base <= longest; base += Team::size()) {
+      const auto suffixes = static_cast<int>(min_of<int64_t>(Team::size(), longest - base + 1));
+      if (Team::rank() < suffixes) {
+        const auto length = static_cast<int32_t>(base + Team::rank());
+        const int32_t node = trie.walk(root, history.tokens.from(history.length - length), length);
+        IndexRange range = successors(kind, node, tile);
+        if (!InOrder && range.size() <= 2) {
+          feed(range, 0, 1);
+          range = {};
+        }
+        shared[Team::rank()] = range;
+      }
+      Team::sync();
+      for (int i = 0; i < suffixes; ++i) {
+        feed(shared[i], Team::rank(), Team::size());
+        if (InOrder && shared[i].size() > 0) Team::sync();
+      }
+      Team::sync();
+    }
+  }
+};
+
+/// `ban_phrases`, and `mask_continuations` forwards.
+struct FillSuccessors {
+  PhraseRows phrases;
+  Successors kind;
+  float fill;
+
+  Appetite appetite(int64_t, int64_t) const {
+    return {128, kMaxTile, phrases.trie.fan_out / 4, phrases.trie.depth};
+  }
+
+  template <class Team>
+  static void measure(Arena& scratch, int threads, int32_t, int64_t) {
+    scratch.take<IndexRange>(threads);
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
+                          Arena scratch) const {
+    tile.carry_over<Team>();
+    const uint32_t bits = tile.encode(fill);
+    phrases.for_each_successor<Team>(kind, phrases.groups[b], history, tile,
+                                     scratch.take<IndexRange>(Team::size()),
+                                     [&](int32_t token, int32_t) { tile.store(token, bits); });
+  }
+};
+
+/// `allow_phrases`, and `mask_continuations` reversed.
+struct KeepSuccessors {
+  PhraseRows phrases;
+  float fill;
+  bool anchored;  ///< The whole history must match, and `end_token` closes a phrase.
+  int32_t end_token;
+
+  Appetite appetite(int64_t vocab, int64_t) const {
+    return {256, kLargestBitmapTile, vocab, phrases.trie.depth};
+  }
+
+  template <class Team>
+  static void measure(Arena& scratch, int threads, int32_t tile_size, int64_t) {
+    scratch.take<uint32_t>(TokenSet<Team>::words_for(tile_size));
+    scratch.take<IndexRange>(threads);
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
+                          Arena scratch) const {
+    const int64_t group = phrases.groups[b];
+    if (group < 0) return tile.carry_over<Team>();
+    const TokenSet<Team> kept(tile, scratch.take<uint32_t>(TokenSet<Team>::words_for(tile.size())));
+    Team::sync();
+    if (anchored) {
+      keep_anchored(phrases.trie.root(group), history, tile, kept);
+    } else {
+      phrases.for_each_successor<Team>(Successors::kChildren, group, history, tile,
+                                       scratch.take<IndexRange>(Team::size()),
+                                       [&](int32_t token, int32_t) { kept.insert(token); });
+    }
+    Team::sync();
+    kept.fill_others(tile.encode(fill));
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void keep_anchored(int32_t node, const RowHistory& history, const LogitTile& tile,
+                                   const TokenSet<Team>& kept) const {
+    const TrieView& trie = phrases.trie;
+    bool whole = false;
+    if (history.length > trie.depth) {
+      node = -1;
+    } else if (history.length > 0) {
+      const int32_t parent = trie.walk(node, history.tokens, history.length - 1);
+      whole = trie.phrase_ended(parent, history[history.length - 1]) >= 0;
+      node = trie.child(parent, history[history.length - 1]);
+    }
+    if (Team::rank() == 0 && (whole || node < 0)) kept.insert(end_token);
+    const IndexRange next = phrases.successors(Successors::kChildren, node, tile);
+    for (int64_t child = next.begin + Team::rank(); child < next.end; child += Team::size()) {
+      kept.insert(trie.nodes[child].token);
+    }
+  }
+};
+
+struct BiasEndings {
+  PhraseRows phrases;
+
+  Appetite appetite(int64_t, int64_t) const {
+    return {256, kMaxTile, phrases.trie.fan_out, phrases.trie.depth};
+  }
+
+  template <class Team>
+  void measure(Arena& scratch, int threads, int32_t tile_size, int64_t) const {
+    scratch.take<IndexRange>(threads);
+    static_cast<void>(Tally<Team>(scratch, phrases.trie.ending_count, tile_size));
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
+                          Arena scratch) const {
+    tile.carry_over<Team>();
+    const int64_t group = phrases.groups[b];
+    IndexRange* shared = scratch.take<IndexRange>(Team::size());
+    uint32_t matches = 0;
+    phrases.for_each_successor<Team>(Successors::kEndings, group, history, tile, shared,
+                                     [&](int32_t, int32_t) { ++matches; });
+    matches = Team::sum(matches);
+    if (matches == 0) return;
+    const Tally<Team> sums(scratch, matches, tile.size());
+    const auto add = [&](int32_t token, int32_t ending) {
+      uint32_t* sum = sums.word_of(token);
+      *sum = bit_cast<uint32_t>(bit_cast<float>(*sum) + phrases.trie.values[ending]);
+    };
+    sums.apply(
+        tile,
+        [&](const LogitTile& part) {
+          phrases.for_each_successor<Team, true>(Successors::kEndings, group, history, part, shared,
+                                                 add);
+        },
+        [](float logit, uint32_t sum) { return logit + bit_cast<float>(sum); });
+  }
+};
+
+struct FindPhrases {
+  PhraseRows phrases;
+  Ints since, ends, found;
+
+  template <class Team>
+  NGRAMOPS_TEAM void answer(int64_t b, const RowHistory& history) const {
+    const TrieView& trie = phrases.trie;
+    const int32_t root = history.live ? trie.root(phrases.groups[b]) : -1;
+    const int64_t seen =
+        clamp_to<int64_t>(since[b], history.start, history.start + history.length) - history.start;
+    // A match is its end, then its start: the least is the first to end, and of those the longest.
+    constexpr uint64_t kNone = ~uint64_t{0};
+    uint64_t best = kNone, mine = kNone;
+    int32_t phrase = -1;
+    const int64_t length = root < 0 ? 0 : history.length;
+    for (int64_t base = max_of<int64_t>(seen + 1 - trie.depth, 0);
+         base < min_of<int64_t>(length, best >> 32); base += Team::size()) {
+      const int64_t start = base + Team::rank(), limit = min_of<int64_t>(length, best >> 32);
+      int32_t node = root;
+      for (int64_t at = start; at < limit && node >= 0; ++at) {
+        const int32_t token = history.tokens.token(at);
+        const int32_t ended = at >= seen ? trie.phrase_ended(node, token) : -1;
+        if (ended < 0) {
+          node = trie.child(node, token);
+          continue;
+        }
+        const uint64_t match = static_cast<uint64_t>(at + 1) << 32 | start;
+        if (match < mine) mine = match, phrase = ended;
+        break;
+      }
+      best = Team::min(mine);
+    }
+    if (best == kNone ? Team::rank() == 0 : mine == best) {
+      ends.set(b, best == kNone ? -1 : history.start + static_cast<int64_t>(best >> 32));
+      found.set(b, phrase);
+    }
+  }
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,81 @@
+// One word for each distinct token of a tile, in a team's scratch memory, so that a logit with
+// several contributions is edited once.
+#pragma once
+
+#include "core/arena.h"
+#include "masking/row_rules.h"
+
+namespace ngramops::detail {
+
+/// A hash table. Its hash is one-to-one on any `capacity` consecutive tokens, so more tokens than
+/// it can hold are taken in parts of that width.
+template <class Team>
+class Tally {
+ public:
+  /// 64 KiB on a GPU; on the CPU, enough for most vocabularies in one part.
+  static constexpr int32_t kMaxCapacity = Team::kLoadsAhead > 1 ? 1 << 13 : 1 << 18;
+
+  NGRAMOPS_HOST_DEVICE static int32_t capacity_for(int64_t tokens, int32_t tile_size) {
+    const int64_t wanted =
+        clamp_to<int64_t>(min_of<int64_t>(2 * tokens, tile_size), 4, kMaxCapacity);
+    return 1 << bit_width(wanted - 1);
+  }
+
+  /// For at most `tokens` distinct ones.
+  NGRAMOPS_HOST_DEVICE Tally(Arena& scratch, int64_t tokens, int32_t tile_size)
+      : capacity_(capacity_for(tokens, tile_size)),
+        part_size_(2 * tokens <= capacity_ ? tile_size : capacity_),
+        keys_(scratch.take<uint32_t>(2 * capacity_)) {}
+
+  /// The token's word, which starts at 0.
+  NGRAMOPS_TEAM uint32_t* word_of(int32_t token) const {
+    const uint32_t key = token + 1;
+    for (uint32_t slot = key * 0x9e3779b1u;; ++slot) {
+      slot &= capacity_ - 1;
+      const uint32_t earlier = Team::claim(keys_ + slot, key);
+      if (earlier == 0 || earlier == key) return keys_ + capacity_ + slot;
+    }
+  }
+
+  /// For each part of the tile, calls `feed(part)` to enter its tokens, then replaces each one's
+  /// logit with `edit(logit, word)`.
+  template <class Feed, class Edit>
+  NGRAMOPS_TEAM void apply(const LogitTile& tile, const Feed& feed, const Edit& edit) const {
+    LogitTile part = tile;
+    for (; part.begin < tile.end; part.begin = part.end) {
+      part.end = part.begin + min_of(part_size_, tile.end - part.begin);
+      Team::zero(keys_, 2 * capacity_);
+      Team::sync();
+      feed(part);
+      Team::sync();
+      edit_entries(tile, edit);
+      Team::sync();
+    }
+  }
+
+ private:
+  template <class Edit>
+  NGRAMOPS_TEAM void edit_entries(const LogitTile& tile, const Edit& edit) const {
+    constexpr int kAhead = Team::kLoadsAhead;
+    for (int32_t first = Team::rank(); first < capacity_; first += kAhead * Team::size()) {
+      uint32_t keys[kAhead], logits[kAhead] = {};
+      NGRAMOPS_UNROLL
+      for (int i = 0; i < kAhead; ++i) {
+        const int32_t slot = first + i * Team::size();
+        keys[i] = slot < capacity_ ? keys_[slot] : 0;
+        if (keys[i] != 0) logits[i] = tile.load(keys[i] - 1);
+      }
+      NGRAMOPS_UNROLL
+      for (int i = 0; i < kAhead; ++i) {
+        if (keys[i] == 0) continue;
+        const uint32_t word = keys_[capacity_ + first + i * Team::size()];
+        tile.store(keys[i] - 1, tile.encode(edit(tile.decode(logits[i]), word)));
+      }
+    }
+  }
+
+  int32_t capacity_, part_size_;
+  uint32_t* keys_;  ///< Tokens plus 1, then as many words.
+};
+
+}  // namespace ngramops::detail

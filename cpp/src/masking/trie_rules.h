@@ -1,0 +1,104 @@
+// A built trie, and how to step through it.
+#pragma once
+
+#include "core/views.h"
+
+namespace ngramops::detail {
+
+/// Nodes are stored breadth first, siblings by token, so a node's children end where the next
+/// node's begin. The first nodes are the roots, whose `token` is their group.
+struct TrieNode {
+  int32_t token;
+  int32_t first_child;
+  int32_t first_ending;
+};
+
+/// The last token of a phrase, listed under the node of the rest of it. Bans read these short
+/// lists, not all the children.
+struct TrieEnding {
+  int32_t token;
+  int32_t phrase;
+};
+
+struct IndexRange {
+  int32_t begin, end;
+
+  NGRAMOPS_HOST_DEVICE int32_t size() const { return end - begin; }
+};
+
+/// The first entry of `range` whose token is at least `token`. A GPU thread probes several entries
+/// at once, because it waits for memory, not for arithmetic.
+template <class Entry>
+NGRAMOPS_HOST_DEVICE int32_t lower_bound(const Entry* entries, IndexRange range, int64_t token) {
+#ifdef __CUDA_ARCH__
+  constexpr uint32_t kWays = 8;
+#else
+  constexpr uint32_t kWays = 2;
+#endif
+  uint32_t begin = range.begin, size = range.size();
+  while (size > 0) {
+    const uint32_t step = size / kWays + 1;
+    uint32_t skipped = 0;
+    NGRAMOPS_UNROLL
+    for (uint32_t way = 1; way < kWays; ++way) {
+      const uint32_t reach = min_of(way * step, size);
+      if (entries[begin + reach - 1].token < token) skipped = reach;
+    }
+    begin += skipped;
+    size = min_of(step - 1, size - skipped);
+  }
+  return static_cast<int32_t>(begin);
+}
+
+template <class Entry>
+NGRAMOPS_HOST_DEVICE int32_t find_token(const Entry* entries, IndexRange range, int64_t token) {
+  const int32_t at = lower_bound(entries, range, token);
+  return at < range.end && entries[at].token == token ? at : -1;
+}
+
+struct TrieView {
+  const TrieNode* nodes = nullptr;  ///< With one more to close the last ranges.
+  const TrieEnding* endings = nullptr;
+  const float* values = nullptr;  ///< One an ending, if the trie has values.
+  int32_t node_count = 0;
+  int32_t ending_count = 0;
+  int32_t root_count = 0;
+  int32_t depth = 0;    ///< The longest phrase.
+  int32_t fan_out = 0;  ///< The most children of one node.
+  bool has_values = false;
+  bool dense_groups = true;  ///< The groups are 0..root_count-1.
+
+  // Node -1 is off the trie, and has neither children nor endings.
+
+  NGRAMOPS_HOST_DEVICE int32_t root(int64_t group) const {
+    if (dense_groups) return group >= 0 && group < root_count ? static_cast<int32_t>(group) : -1;
+    return find_token(nodes, {0, root_count}, group);
+  }
+
+  NGRAMOPS_HOST_DEVICE IndexRange children(int32_t node) const {
+    if (node < 0) return {0, 0};
+    return {nodes[node].first_child, nodes[node + 1].first_child};
+  }
+
+  NGRAMOPS_HOST_DEVICE IndexRange endings_after(int32_t node) const {
+    if (node < 0) return {0, 0};
+    return {nodes[node].first_ending, nodes[node + 1].first_ending};
+  }
+
+  NGRAMOPS_HOST_DEVICE int32_t child(int32_t node, int32_t token) const {
+    return find_token(nodes, children(node), token);
+  }
+
+  /// The index of the phrase that `token` completes after `node`, or -1.
+  NGRAMOPS_HOST_DEVICE int32_t phrase_ended(int32_t node, int32_t token) const {
+    const int32_t ending = find_token(endings, endings_after(node), token);
+    return ending < 0 ? -1 : endings[ending].phrase;
+  }
+
+  NGRAMOPS_HOST_DEVICE int32_t walk(int32_t node, IdSpan tokens, int32_t length) const {
+    for (int32_t i = 0; i < length && node >= 0; ++i) node = child(node, tokens.token(i));
+    return node;
+  }
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,28 @@
+// The private side of TokenTrie.
+#pragma once
+
+#include "core/checker.h"
+#include "core/device_copies.h"
+#include "masking/trie_rules.h"
+#include "ngramops/masking.h"
+
+namespace ngramops::detail {
+
+struct TrieTables {
+  explicit TrieTables(const TokenTrie::Phrases& phrases);
+
+  static const TrieTables& of(const TokenTrie& trie) { return *trie.tables_; }
+
+  /// The trie as the device of a call reads it.
+  TrieView view(const Checker& check) const;
+
+  /// Points `view` into a copy of `bytes` at `base`, and returns how long that copy is.
+  int64_t lay_out(const std::byte* base, TrieView& view) const;
+
+  int64_t given_phrases = 0;
+  TrieView sizes;
+  std::vector<std::byte> bytes;
+  DeviceCopies copies;
+};
+
+}  // namespace ngramops::detail
