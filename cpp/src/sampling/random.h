@@ -1,0 +1,43 @@
+// A row's random number.
+#pragma once
+
+#include "core/views.h"
+#include "selection/weights.h"
+
+namespace ngramops::detail {
+
+/// The first word of Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
+NGRAMOPS_HOST_DEVICE uint32_t philox(uint64_t seed, uint64_t offset, uint32_t row,
+                                     uint32_t substream) {
+  uint32_t a = static_cast<uint32_t>(offset), b = offset >> 32, c = row, d = substream;
+  uint32_t low_key = static_cast<uint32_t>(seed), high_key = seed >> 32;
+  NGRAMOPS_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xd2511f53} * a, second = uint64_t{0xcd9e8d57} * c;
+    a = static_cast<uint32_t>(second >> 32) ^ b ^ low_key;
+    b = static_cast<uint32_t>(second);
+    c = static_cast<uint32_t>(first >> 32) ^ d ^ high_key;
+    d = static_cast<uint32_t>(first);
+    low_key += 0x9e3779b9;
+    high_key += 0xbb67ae85;
+  }
+  return a;
+}
+
+struct RandomView {
+  bool seeded = false;
+  uint32_t substream = 0;
+  Floats uniform{};
+  Ints seeds{}, offsets{};
+
+  NGRAMOPS_HOST_DEVICE bool is_nan(int64_t b) const { return uniform[b] != uniform[b]; }
+
+  /// `place`, the row or its slot, tells apart the rows that share one seed.
+  NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset) const {
+    if (!seeded) return Fraction::of(is_nan(b) ? 0 : clamp_to(uniform[b], 0.0f, 1.0f));
+    const auto row = static_cast<uint32_t>(seeds.is_array() ? 0 : place);
+    return {philox(seeds[b], offset, row, substream) + uint64_t{1}, 32};
+  }
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,156 @@
+// What each op does to a slot of the decoding state.
+#pragma once
+
+#include "core/views.h"
+#include "ngramops/top_p.h"
+
+namespace ngramops::detail {
+
+struct StateView {
+  Matrix tokens{}, log_probs{}, end_tokens{};
+  Ints lengths{}, max_lengths{}, skip{}, top_k{}, reset_tokens{}, finished{};
+  Floats cum_log_probs{}, top_p{}, initial_top_p{}, decay{}, top_p_min{};
+
+  NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < tokens.rows; }
+
+  /// Where the slot's next token goes; -1 unless it is live, with a length inside its row.
+  NGRAMOPS_HOST_DEVICE int64_t next_column(int64_t slot) const {
+    if (!has(slot)) return -1;
+    const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
+    return flags == 0 && length >= 0 && length < tokens.width ? length : -1;
+  }
+
+  NGRAMOPS_HOST_DEVICE void record(int64_t slot, int32_t token, float log_prob) const {
+    const int64_t column = next_column(slot);
+    if (column < 0) return;
+    if (token < 0) return finished.set(slot, Finished::kError);
+    const float sum = cum_log_probs[slot] + log_prob;
+    const int64_t longest = min_of(max_lengths[slot], tokens.width);
+    bool ends = false;
+    NGRAMOPS_NO_UNROLL
+    for (int64_t i = 0; i < end_tokens.width; ++i) ends |= end_tokens.ids(slot)[i] == token;
+    tokens.ids(slot).set(column, token);
+    log_probs.row<float>(slot)[column] = log_prob;
+    cum_log_probs.set(slot, from_float<float>(sum));
+    if (ends) return finished.set(slot, Finished::kEnd);
+    lengths.set(slot, column + 1);
+    if (column + 1 >= longest) finished.set(slot, Finished::kLength);
+  }
+
+  /// What `top_p` becomes after a token that is not negative.
+  NGRAMOPS_HOST_DEVICE float decayed_top_p(int64_t slot, int32_t token) const {
+    const float initial = initial_top_p[slot];
+    const float decayed = from_float<float>(max_of(top_p[slot] * decay[slot], top_p_min[slot]));
+    return token == reset_tokens[slot] ? initial : decayed;
+  }
+};
+
+/// One item for each cell of `tokens` and of `end_tokens`.
+struct InitializeState {
+  StateView state;
+
+  NGRAMOPS_HOST_DEVICE int64_t items_per_slot() const {
+    return max_of<int64_t>(max_of(state.tokens.width, state.end_tokens.width), 1);
+  }
+
+  NGRAMOPS_HOST_DEVICE void operator()(int64_t item) const {
+    const int64_t slot = item / items_per_slot(), column = item % items_per_slot();
+    if (column < state.end_tokens.width) state.end_tokens.ids(slot).set(column, -1);
+    if (column < state.tokens.width) {
+      state.tokens.ids(slot).set(column, -1);
+      state.log_probs.row<float>(slot)[column] = 0;
+    }
+    if (column > 0) return;
+    state.lengths.set(slot, 0);
+    state.max_lengths.set(slot, state.tokens.width);
+    state.skip.set(slot, 0);
+    state.top_k.set(slot, 0);
+    state.reset_tokens.set(slot, -1);
+    state.finished.set(slot, 0);
+    state.cum_log_probs.set(slot, 0);
+    state.top_p.set(slot, 1);
+    state.initial_top_p.set(slot, 1);
+    state.decay.set(slot, 1);
+    state.top_p_min.set(slot, 1e-6f);
+  }
+};
+
+template <class Values>
+struct Setting {
+  bool given = false;
+  Values values{};
+};
+
+struct ConfigureSlots {
+  StateView state;
+  Ints slots;
+  Setting<Floats> top_p, decay, top_p_min;
+  Setting<Ints> top_k, skip, max_length, reset_token;
+  Setting<Ints> end_token;  ///< One a slot; the others become -1.
+  Setting<Matrix> end_tokens;
+
+  NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
+    const int64_t slot = slots[b];
+    if (!state.has(slot)) return;
+    const auto set_share = [&](const Floats& field, const Setting<Floats>& setting) {
+      if (setting.given)
+        field.set(slot, from_float<float>(clamp_to(setting.values[b], 0.0f, 1.0f)));
+    };
+    const auto set_count = [&](const Ints& field, const Setting<Ints>& setting) {
+      if (setting.given) field.set(slot, clamp_to<int64_t>(setting.values[b], 0, 0x7fffffff));
+    };
+    set_share(state.top_p, top_p);
+    set_share(state.initial_top_p, top_p);
+    set_share(state.decay, decay);
+    set_share(state.top_p_min, top_p_min);
+    set_count(state.top_k, top_k);
+    set_count(state.max_lengths, max_length);
+    if (skip.given) state.skip.set(slot, skip.values[b] != 0);
+    if (reset_token.given) state.reset_tokens.set(slot, as_token(reset_token.values[b]));
+    if (!end_token.given && !end_tokens.given) return;
+    NGRAMOPS_NO_UNROLL
+    for (int64_t i = 0; i < state.end_tokens.width; ++i) {
+      const int64_t token = end_tokens.given ? end_tokens.values.ids(b)[i]
+                            : i == 0         ? end_token.values[b]
+                                             : -1;
+      state.end_tokens.ids(slot).set(i, as_token(token));
+    }
+  }
+};
+
+struct ResetSlots {
+  StateView state;
+  Ints slots;
+
+  NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
+    const int64_t slot = slots[b];
+    if (!state.has(slot)) return;
+    state.finished.set(slot, 0);
+    state.lengths.set(slot, 0);
+    state.cum_log_probs.set(slot, 0);
+    state.top_p.set(slot, state.initial_top_p[slot]);
+  }
+};
+
+struct RecordTokens {
+  StateView state;
+  Ints slots, tokens;
+  Floats log_probs;
+
+  NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
+    state.record(slots[b], as_token(tokens[b]), from_float<float>(log_probs[b]));
+  }
+};
+
+struct DecayTopP {
+  StateView state;
+  Ints slots, tokens;
+
+  NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
+    const int64_t slot = slots[b];
+    const int32_t token = as_token(tokens[b]);
+    if (state.has(slot) && token >= 0) state.top_p.set(slot, state.decayed_top_p(slot, token));
+  }
+};
+
+}  // namespace ngramops::detail

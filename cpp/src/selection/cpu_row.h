@@ -1,0 +1,52 @@
+// Selection within one row, on one CPU thread. selection/search.h describes the members.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "selection/search.h"
+
+namespace ngramops::detail {
+
+/// Holds the scratch memory for rows of one width, and serves them one after another.
+class CpuRow {
+ public:
+  CpuRow(int64_t width, DType dtype, bool prefers_last = false);
+
+  void open(const void* row);
+  const float* values() const { return values_; }
+  const Ranking<float>& ranking() const { return ranking_; }
+  const Scale& scale() const { return scale_; }
+  static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
+
+  float survey(const SurveyPlan& plan);
+  RankRange candidates() const { return candidates_; }
+  Weight weigh(float factor, Rank limit);
+  Spot spot(Weight target) const;
+  Located locate(const Search& search);
+
+  /// The ranks in the range, in no order. They last until the next call.
+  std::span<Rank> members(RankRange range, RankRange next = {});
+
+ private:
+  int64_t width_, maxima_count_;
+  DType dtype_;
+  Ranking<float> ranking_;
+  std::unique_ptr<float[]> widened_, maxima_;
+  std::unique_ptr<uint32_t[]> positions_;
+  std::unique_ptr<uint64_t[]> bins_;
+  std::vector<float> groups_;
+  std::vector<Rank> members_;
+
+  const float* values_ = nullptr;
+  SurveyPlan plan_;
+  float best_ = 0;
+  RankRange candidates_, held_[2];
+  int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
+  Scale scale_;
+  Rank weighed_limit_ = 0;
+  Weight running_[kOctaves];
+};
+
+}  // namespace ngramops::detail

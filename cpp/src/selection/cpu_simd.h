@@ -1,0 +1,32 @@
+// The vectorised loops of CpuRow.
+#pragma once
+
+#include "core/simd.h"
+#include "selection/weights.h"
+
+namespace ngramops::detail {
+
+/// A row is cut into tiles of 16 x 16 values, and each column of a tile has one maximum.
+inline constexpr int kTileColumns = 16;
+inline constexpr int kTileSize = 256;
+
+template <SimdLevel Level>
+struct SelectionKernels {
+  static void widen(const void* source, DType dtype, int64_t count, float* target);
+
+  /// Writes the maxima, which ignore NaN. Returns whether the row holds one.
+  static bool column_maxima(const float* values, int64_t count, float* maxima);
+
+  /// Writes the maxima of every `groups`th value, and returns the greatest. Both counts are
+  /// multiples of kTileColumns.
+  static float fold(const float* values, int64_t count, int64_t groups, float* folded);
+
+  /// Writes the positions of the values that either range may hold, and returns their number.
+  static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
+                         ValueRange b, uint32_t* positions);
+
+  /// Adds every value's mantissa to its bin. Not for Source::kFarLogits.
+  static void add_levels(const float* values, int64_t count, const Scale& scale, uint64_t* bins);
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,95 @@
+// The order of a row's elements: larger values first, NaN last, equal values by position.
+#pragma once
+
+#include "core/floats.h"
+
+namespace ngramops::detail {
+
+/// An element's key, then its position. The least rank is the best element.
+using Rank = uint64_t;
+
+inline constexpr Rank kLastRank = ~Rank{0};
+
+/// Inclusive. By default empty, and ready to grow.
+struct RankRange {
+  Rank first = kLastRank, last = 0;
+
+  NGRAMOPS_HOST_DEVICE bool empty() const { return first > last; }
+  NGRAMOPS_HOST_DEVICE bool holds(Rank rank) const { return rank >= first && rank <= last; }
+  NGRAMOPS_HOST_DEVICE bool covers(RankRange other) const {
+    return other.first >= first && other.last <= last;
+  }
+  NGRAMOPS_HOST_DEVICE void include(Rank rank) {
+    first = min_of(first, rank);
+    last = max_of(last, rank);
+  }
+};
+
+/// Falls as the value grows. Both zeros have one key, and every NaN the last.
+template <class T>
+NGRAMOPS_HOST_DEVICE uint32_t key_of(T value) {
+  constexpr uint32_t kMagnitude = kSignBit<T> - 1;
+  const uint32_t bits = bit_cast<BitsOf<T>>(value);
+  const uint32_t key = bits > kSignBit<T> ? bits : ~bits & kMagnitude;
+  return (bits & kMagnitude) > kInfinityBits<T> ? kSignBit<T> | kMagnitude : key;
+}
+
+/// Keys beyond those of the infinities give NaN.
+template <class T>
+NGRAMOPS_HOST_DEVICE T value_of_key(uint32_t key) {
+  return from_bits<T>(key & kSignBit<T> ? key : key ^ (kSignBit<T> - 1));
+}
+
+/// The values of a range of ranks. A NaN, as a bound or as the value, passes the test.
+struct ValueRange {
+  float low, high;
+
+  NGRAMOPS_HOST_DEVICE bool may_hold(float value) const { return !(value < low) & !(value > high); }
+};
+
+template <class T>
+struct Ranking {
+  int position_bits;
+  uint32_t flip;
+
+  /// For positions below `end`. Ties go to the lower position, or the higher if `prefers_last`.
+  NGRAMOPS_HOST_DEVICE Ranking(uint32_t end, bool prefers_last)
+      : position_bits(bit_width(end)), flip(prefers_last ? mask() : 0) {}
+
+  NGRAMOPS_HOST_DEVICE uint32_t mask() const { return (1u << position_bits) - 1; }
+
+  NGRAMOPS_HOST_DEVICE Rank of(T value, uint32_t position) const {
+    return Rank{key_of(value)} << position_bits | (position ^ flip);
+  }
+  NGRAMOPS_HOST_DEVICE uint32_t position(Rank rank) const { return (rank & mask()) ^ flip; }
+  NGRAMOPS_HOST_DEVICE float value(Rank rank) const {
+    return to_float(value_of_key<T>(static_cast<uint32_t>(rank >> position_bits)));
+  }
+
+  NGRAMOPS_HOST_DEVICE Rank last_of_key(uint32_t key) const {
+    return Rank{key} << position_bits | mask();
+  }
+
+  /// The ranks of the element value that is nearest to `value`.
+  NGRAMOPS_HOST_DEVICE Rank first_with(float value) const {
+    return Rank{key_of(from_float<T>(value))} << position_bits;
+  }
+  NGRAMOPS_HOST_DEVICE Rank last_with(float value) const { return first_with(value) | mask(); }
+  NGRAMOPS_HOST_DEVICE Rank last_above(float value) const { return first_with(value) - 1; }
+
+  NGRAMOPS_HOST_DEVICE Rank last_at_least(double bound) const {
+    const Rank nearest = first_with(static_cast<float>(bound));
+    return value(nearest) >= bound ? nearest | mask() : nearest - 1;
+  }
+
+  NGRAMOPS_HOST_DEVICE RankRange covering(ValueRange values) const {
+    return {first_with(values.high), last_with(values.low)};
+  }
+
+  NGRAMOPS_HOST_DEVICE ValueRange values(RankRange range) const {
+    if (range.empty()) return {kInfinity, -kInfinity};
+    return {value(range.last), value(range.first)};
+  }
+};
+
+}  // namespace ngramops::detail

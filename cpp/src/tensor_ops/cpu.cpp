@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "core/thread_pool.h"
+#include "selection/cpu_row.h"
+#include "tensor_ops/cpu_simd.h"
+
+namespace ngramops::detail {
+namespace {
+
+constexpr double kNanosecondsPerElement = 0.2;
+constexpr int64_t kShortestRun = 1024;
+
+/// A contiguous copy of `count` elements of the cycle, kept in `storage`.
+const void* unroll(const Cycle& cycle, DType dtype, int64_t count, std::vector<uint64_t>& storage) {
+  storage.resize(ceil_div<int64_t>(count * dtype_size(dtype), sizeof(uint64_t)));
+  with_word(dtype, [&]<class Word>(Word) {
+    auto* copy = reinterpret_cast<Word*>(storage.data());
+    for (int64_t i = 0; i < count; ++i) {
+      copy[i] = i < cycle.size ? static_cast<const Word*>(cycle.data)[i * cycle.stride]
+                               : copy[i - cycle.size];
+    }
+  });
+  return storage.data();
+}
+
+/// The same cycle, contiguous and long enough to vectorise over.
+Cycle lengthened(const Cycle& cycle, DType dtype, std::vector<uint64_t>& storage) {
+  if (cycle.size == 0 || (cycle.stride == 1 && cycle.size >= kShortestRun)) return cycle;
+  const int64_t size = round_up(kShortestRun, cycle.size);
+  return {unroll(cycle, dtype, size, storage), size, 1};
+}
+
+Rows with_unit_step(Rows rows, std::vector<uint64_t>& storage) {
+  if (rows.step == 1) return rows;
+  rows.data = const_cast<void*>(
+      unroll({rows.data, rows.width, rows.step}, rows.dtype, rows.width, storage));
+  rows.step = 1;
+  return rows;
+}
+
+template <class T>
+void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
+  row.open(in);
+  row.survey({.top_k = args.k});
+  const std::span<Rank> ranks = row.members(row.candidates());
+  const auto end = ranks.begin() + args.k;
+  std::ranges::nth_element(ranks, end);
+  // Positions are flipped in that order, so they too sort ascending.
+  const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
+  std::sort(ranks.begin(), end, [=](Rank a, Rank b) { return (a & compared) < (b & compared); });
+  T* values = args.values.row<T>(r);
+  const IdSpan indices = args.indices.ids(r);
+  for (int32_t i = 0; i < args.k; ++i) {
+    const uint32_t position = row.ranking().position(ranks[i]);
+    values[i * args.values.step] = in[position];
+    indices.set(i * args.indices.step, position);
+  }
+}
+
+}  // namespace
+
+void run_cpu(const MapArgs& given) {
+  MapArgs args = given;
+  std::vector<uint64_t> scales, biases;
+  args.scale = lengthened(args.scale, args.x.dtype, scales);
+  args.bias = lengthened(args.bias, args.x.dtype, biases);
+  parallel_for(args.x.rows * args.x.width, kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
+    with_simd_level([&](auto level) { TensorKernels<level>::map(args, begin, end); });
+  });
+}
+
+void run_cpu(const SplitArgs& args) {
+  const Rows& in = args.in;
+  if (args.interleaved) {
+    return parallel_for(in.rows * args.parts[0].width, args.count * kNanosecondsPerElement,
+                        [&](int64_t begin, int64_t end) {
+                          with_simd_level([&](auto level) {
+                            TensorKernels<level>::deinterleave(args, begin, end);
+                          });
+                        });
+  }
+  const int size = dtype_size(in.dtype);
+  parallel_for(in.rows, in.width * kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
+    for (int64_t r = begin; r < end; ++r) {
+      const char* source = static_cast<const char*>(in.data) + in.offset(r) * size;
+      for (const Rows& part : std::span(args.parts, args.count)) {
+        if (part.width == 0) continue;
+        std::memcpy(static_cast<char*>(part.data) + part.offset(r) * size, source,
+                    part.width * size);
+        source += part.width * size;
+      }
+    }
+  });
+}
+
+void run_cpu(const ArgmaxArgs& given) {
+  std::vector<uint64_t> storage;
+  const ArgmaxArgs args{with_unit_step(given.in, storage), given.out};
+  parallel_for(
+      args.in.rows, 20 + args.in.width * kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
+        with_simd_level([&](auto level) { TensorKernels<level>::argmax(args, begin, end); });
+      });
+}
+
+void run_cpu(const TopKArgs& args) {
+  std::vector<uint64_t> storage;
+  const Rows in = with_unit_step(args.in, storage);
+  const double nanoseconds = 200 + in.width * kNanosecondsPerElement + 50.0 * args.k;
+  parallel_for(in.rows, nanoseconds, [&](int64_t begin, int64_t end) {
+    CpuRow row(in.width, in.dtype, args.by_position);
+    FloatTypes::with(in.dtype, [&]<class T>(T) {
+      for (int64_t r = begin; r < end; ++r) topk_of_row(args, in.row<T>(r), r, row);
+    });
+  });
+}
+
+}  // namespace ngramops::detail
