@@ -1,0 +1,94 @@
+"""The token-level operations of LLM inference, with the same results on the CPU and on CUDA."""
+
+from ngramops._embedding import embedding, ngram_embedding, ngram_ids, update_token_table
+from ngramops._hash import NgramHash
+from ngramops._masking import (
+    Matches,
+    allow_phrases,
+    apply_penalties,
+    ban_phrases,
+    ban_repeats,
+    bias_phrases,
+    find_phrases,
+    mask_continuations,
+    propose_draft,
+)
+from ngramops._sampling import Sample, filter_logits, sample, sample_with_log_probs
+from ngramops._settings import Backends, backends, check_values, get_num_threads, set_num_threads
+from ngramops._state import DecodeState, Finished, decay_top_p, record_tokens
+from ngramops._tensor_ops import (
+    TopK,
+    add,
+    argmax,
+    cast,
+    mul_add,
+    quantize,
+    split_mod,
+    split_qkv,
+    topk,
+)
+from ngramops._top_p import Segment, TopPPlan, plan_top_p, sample_top_p, top_p_step, top_p_tokens
+from ngramops._trie import TokenTrie
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backends",
+    "DecodeState",
+    "Finished",
+    "Matches",
+    "NgramHash",
+    "Sample",
+    "Segment",
+    "TokenTrie",
+    "TopK",
+    "TopPPlan",
+    "add",
+    "allow_phrases",
+    "apply_penalties",
+    "argmax",
+    "backends",
+    "ban_phrases",
+    "ban_repeats",
+    "bias_phrases",
+    "cast",
+    "check_values",
+    "decay_top_p",
+    "embedding",
+    "filter_logits",
+    "find_phrases",
+    "get_num_threads",
+    "mask_continuations",
+    "mul_add",
+    "ngram_embedding",
+    "ngram_ids",
+    "plan_top_p",
+    "propose_draft",
+    "quantize",
+    "record_tokens",
+    "sample",
+    "sample_top_p",
+    "sample_with_log_probs",
+    "set_num_threads",
+    "split_mod",
+    "split_qkv",
+    "top_p_step",
+    "top_p_tokens",
+    "topk",
+    "update_token_table",
+]
+
+# Pickles name these classes, so their names must not depend on which private module holds them.
+for _class in (
+    Backends,
+    DecodeState,
+    Finished,
+    Matches,
+    NgramHash,
+    Sample,
+    Segment,
+    TokenTrie,
+    TopK,
+    TopPPlan,
+):
+    _class.__module__ = __name__

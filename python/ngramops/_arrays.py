@@ -1,0 +1,169 @@
+"""What the library needs from each array framework: its current stream, and new arrays."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ngramops import _native
+
+Array: TypeAlias = Any
+"""Any object with `__dlpack__`."""
+DType: TypeAlias = Any
+"""A name such as "bfloat16", or a framework's own dtype object."""
+Stream: TypeAlias = Any
+"""A framework's stream object, or a `cudaStream_t` as an integer."""
+Shape: TypeAlias = tuple[int, ...]
+
+DTYPE_NAMES = frozenset(_native.dtype_names())
+
+
+class Framework:
+    """Serves producers that we do not know, with our own array type."""
+
+    def shape(self, array: Array) -> Shape:
+        described = _native.describe(array)
+        return described[0] if described else ()
+
+    def dtype(self, array: Array) -> str:
+        described = _native.describe(array)
+        return described[1] if described else "float32"
+
+    def usual_stream(self, like: Array) -> int | None:
+        """The framework's current stream, unless the binding can ask for it."""
+        return None
+
+    def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
+        """A new array on the device of `like`, for use on `stream`."""
+        _, _, gpu, current = _native.describe(like) or ((), "", -1, 0)
+        return _native.Array(shape, dtype, gpu, current if stream is None else stream)
+
+
+class KnownFramework(Framework):
+    """One whose arrays say their own shape and dtype."""
+
+    def shape(self, array: Array) -> Shape:
+        shape: Shape = array.shape
+        return shape
+
+    def dtype(self, array: Array) -> str:
+        return dtype_name(array.dtype)
+
+
+class NumPy(KnownFramework):
+    def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
+        return np.empty(shape, _numpy_dtype(dtype))
+
+
+class Torch(KnownFramework):
+    def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
+        torch = sys.modules["torch"]
+        if stream is None or not like.is_cuda:
+            return like.new_empty(shape, dtype=getattr(torch, dtype))
+        # torch's allocator reuses memory in the order of the stream that it was asked on.
+        cuda, device = torch.cuda, like.device
+        own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
+        with cuda.stream(own):
+            return like.new_empty(shape, dtype=getattr(torch, dtype))
+
+
+class CuPy(KnownFramework):
+    def usual_stream(self, like: Array) -> int | None:
+        return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
+
+    def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
+        cupy = sys.modules["cupy"]
+        with like.device:
+            if stream is None:
+                return cupy.empty(shape, _numpy_dtype(dtype))
+            with cupy.cuda.ExternalStream(stream):
+                return cupy.empty(shape, _numpy_dtype(dtype))
+
+
+class Jax(KnownFramework):
+    """Its calls go through `ngramops._jax`."""
+
+
+UNKNOWN, NUMPY, TORCH, CUPY, JAX = Framework(), NumPy(), Torch(), CuPy(), Jax()
+
+_frameworks: dict[type, Framework] = {np.ndarray: NUMPY}
+_dtype_names: dict[DType, str] = {}
+
+
+def framework_of(array: Array) -> Framework:
+    return _frameworks.get(type(array)) or _identify(array)
+
+
+def _identify(array: Array) -> Framework:
+    for module, name, framework in (
+        ("numpy", "ndarray", NUMPY),
+        ("torch", "Tensor", TORCH),
+        ("cupy", "ndarray", CUPY),
+        ("jax", "Array", JAX),
+    ):
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            _frameworks[type(array)] = framework
+            return framework
+    return UNKNOWN
+
+
+def shape_of(array: Array) -> Shape:
+    """For what is no array, some shape: the op will refuse it by name."""
+    return framework_of(array).shape(array)
+
+
+def dtype_of(array: Array) -> str:
+    return framework_of(array).dtype(array)
+
+
+def dtype_name(dtype: DType) -> str:
+    """The name that NumPy and torch give the type. What is no type comes back as text."""
+    if isinstance(dtype, str):
+        return dtype
+    try:
+        return _dtype_names[dtype]
+    except (KeyError, TypeError):
+        pass
+    if type(dtype).__module__ == "torch":
+        name = str(dtype).removeprefix("torch.")
+    elif isinstance(dtype, np.dtype | type):
+        name = np.dtype(dtype).name
+    else:
+        return repr(dtype)
+    _dtype_names[dtype] = name
+    return name
+
+
+def _numpy_dtype(name: str) -> DType:
+    try:
+        return np.dtype(name)
+    except TypeError:
+        raise TypeError(f"a {name} result needs `import ml_dtypes`, and NumPy 2.5") from None
+
+
+def stream_handle(op: str, stream: Stream) -> int:
+    if isinstance(stream, int):
+        return stream
+    for attribute in ("cuda_stream", "ptr"):  # torch; CuPy
+        if hasattr(stream, attribute):
+            return int(getattr(stream, attribute))
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    raise TypeError(
+        f"{op}: stream must be a CUDA stream or its handle, got {type(stream).__name__}"
+    )
+
+
+def gpu_index(op: str, device: Any) -> int | None:
+    """The GPU that an index, a name such as "cuda:1", or a device object means; None for the CPU."""
+    if isinstance(device, int | np.integer):
+        return int(device)
+    if hasattr(device, "id"):  # CuPy; JAX
+        on_cpu = getattr(device, "platform", None) == "cpu"
+        return None if on_cpu else int(getattr(device, "local_hardware_id", device.id))
+    kind, _, index = str(device).partition(":")
+    if kind == "cpu":
+        return None
+    if kind == "cuda" and (index.isdigit() or not index):
+        return int(index) if index else _native.current_gpu(op)
+    raise ValueError(f'{op}: device must be "cpu", "cuda:N" or a GPU\'s index, got {device!r}')

@@ -1,0 +1,219 @@
+"""Logit edits and look-ups that depend on a row's token history.
+
+`logits` is `[batch, vocab]`. Row `b`'s history is `h = history[rows[b], starts[b]:ends[b]]`, by
+default the whole of row `b`; a negative entry of `rows` leaves that row alone. A negative token
+matches nothing. `groups` picks each row's phrases. `out=logits` works in place.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ngramops._arrays import Array, Stream
+from ngramops._call import Floats, Ints, Op, Outputs, batch_of, call, like_first, size_within
+from ngramops._trie import TokenTrie
+
+
+class Matches(NamedTuple):
+    ends: Array
+    """The column past each match's last token, or -1."""
+    phrases: Array
+    """The index of its phrase, or -1."""
+
+
+def _match_outputs(history: Array, rows: Array | None, *_: Any) -> Outputs:
+    return ((batch_of(history if rows is None else rows), "int32"),) * 2
+
+
+def _draft_outputs(
+    history: Array, rows: Array | None, starts: Ints, ends: Ints, count: int, *_: Any
+) -> Outputs:
+    return (((*batch_of(history if rows is None else rows), size_within(count, 2**30)), "int32"),)
+
+
+_MASK_CONTINUATIONS = Op("mask_continuations", like_first)
+_BAN_PHRASES = Op("ban_phrases", like_first)
+_BIAS_PHRASES = Op("bias_phrases", like_first)
+_ALLOW_PHRASES = Op("allow_phrases", like_first)
+_BAN_REPEATS = Op("ban_repeats", like_first)
+_APPLY_PENALTIES = Op("apply_penalties", like_first)
+_FIND_PHRASES = Op("find_phrases", _match_outputs, result=lambda arrays: Matches(*arrays), count=2)
+_PROPOSE_DRAFT = Op("propose_draft", _draft_outputs)
+
+
+def mask_continuations(
+    logits: Array,
+    trie: TokenTrie,
+    history: Array,
+    *,
+    reverse: bool = False,
+    fill: float = -math.inf,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Stores `fill` at each token that continues a phrase from a non-empty suffix of the history::
+
+        {p[n] for p in phrases for n in range(1, len(p)) if h[-n:] == p[:n]}
+
+    With `reverse`, it stores `fill` at all the others.
+    """
+    arguments = (logits, history, rows, starts, ends, trie, groups, reverse, fill)
+    return call(_MASK_CONTINUATIONS, arguments, out, stream)
+
+
+def ban_phrases(
+    logits: Array,
+    trie: TokenTrie,
+    history: Array,
+    *,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Stores -inf at each phrase's last token if the history ends with the rest of the phrase."""
+    return call(_BAN_PHRASES, (logits, history, rows, starts, ends, trie, groups), out, stream)
+
+
+def bias_phrases(
+    logits: Array,
+    trie: TokenTrie,
+    history: Array,
+    *,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """As `ban_phrases`, but adds the phrase's value.
+
+    Several matches on one token are summed in float32, shortest phrase first, and then added.
+    """
+    return call(_BIAS_PHRASES, (logits, history, rows, starts, ends, trie, groups), out, stream)
+
+
+def allow_phrases(
+    logits: Array,
+    trie: TokenTrie,
+    history: Array,
+    *,
+    end_token: int,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Bans every token but those with which the whole history stays a prefix of a phrase.
+
+    `end_token` is kept if the history is a whole phrase, or is off the trie. Pass the prompt's length
+    as `starts`.
+    """
+    arguments = (logits, history, rows, starts, ends, trie, groups, end_token)
+    return call(_ALLOW_PHRASES, arguments, out, stream)
+
+
+def ban_repeats(
+    logits: Array,
+    history: Array,
+    *,
+    n: Ints,
+    window: Ints = 0,
+    exempt: Array | None = None,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Bans each token that would repeat an n-gram of the history, or of its last `window` tokens.
+
+    `n=1` bans every token seen, and `n=0` none. Tokens in the array `exempt` are never banned.
+    """
+    arguments = (logits, history, rows, starts, ends, n, window, exempt)
+    return call(_BAN_REPEATS, arguments, out, stream)
+
+
+def apply_penalties(
+    logits: Array,
+    history: Array,
+    *,
+    repetition: Floats = 1.0,
+    presence: Floats = 0.0,
+    frequency: Floats = 0.0,
+    output_starts: Ints = 0,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Penalises each distinct token of the history once, in float32::
+
+        x = x / repetition if x > 0 else x * repetition
+        x -= frequency * count + presence if count else 0
+
+    `count` is how often the token occurs from column `output_starts` on.
+    """
+    arguments = (
+        logits,
+        history,
+        rows,
+        starts,
+        ends,
+        repetition,
+        presence,
+        frequency,
+        output_starts,
+    )
+    return call(_APPLY_PENALTIES, arguments, out, stream)
+
+
+def find_phrases(
+    trie: TokenTrie,
+    history: Array,
+    *,
+    since: Ints = 0,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: tuple[Array, Array] | None = None,
+    stream: Stream = None,
+) -> Matches:
+    """The first phrase of each history to end after column `since`; of several, the longest."""
+    matches: Matches = call(
+        _FIND_PHRASES, (history, rows, starts, ends, trie, groups, since), out, stream
+    )
+    return matches
+
+
+def propose_draft(
+    history: Array,
+    *,
+    count: int,
+    max_n: int = 4,
+    min_n: int = 1,
+    latest: bool = True,
+    end_token: int | None = None,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Prompt lookup: `[batch, count]` tokens that followed the history's suffix before.
+
+    It takes the longest suffix of `min_n` to `max_n` tokens that occurs earlier, at its latest or its
+    earliest occurrence. The draft is cut before `end_token` or a negative token, and padded with -1.
+    """
+    arguments = (history, rows, starts, ends, count, max_n, min_n, latest, end_token)
+    return call(_PROPOSE_DRAFT, arguments, out, stream)

@@ -1,0 +1,149 @@
+"""The per-slot state of a decoding engine."""
+
+import dataclasses
+import enum
+from typing import Any
+
+from ngramops._arrays import Array, Stream
+from ngramops._call import Arguments, Floats, Ints, Op, Outputs, call, size_within, update_op
+
+
+class Finished(enum.IntFlag):
+    """The flags of `DecodeState.finished`. `STOP` and `SKIP` are for callers to set."""
+
+    END = 1
+    STOP = 2
+    LENGTH = 4
+    SKIP = 8
+    ERROR = 16
+
+
+@dataclasses.dataclass(kw_only=True, eq=False)
+class DecodeState:
+    """Arrays indexed by slot, from `create` or from your own buffers.
+
+    Floats are float32, and integers int32 or int64. A slot is live when it has no `finished` flag and
+    no `skip`. In each op, row `b` uses slot `slots[b]` (by default `b`), and a negative slot marks a
+    padding row.
+    """
+
+    tokens: Array
+    """`[slots, max_len]`; -1 when new."""
+    log_probs: Array
+    """`[slots, max_len]`; 0."""
+    end_tokens: Array
+    """`[slots, max_end_tokens]`; -1."""
+    lengths: Array
+    max_lengths: Array
+    cum_log_probs: Array
+    skip: Array
+    """bool or uint8."""
+    top_k: Array
+    top_p: Array
+    initial_top_p: Array
+    decay: Array
+    top_p_min: Array
+    reset_tokens: Array
+    finished: Array
+    """uint8, of `Finished` flags."""
+
+    @classmethod
+    def create(
+        cls,
+        slots: int,
+        max_len: int,
+        *,
+        like: Array,
+        max_end_tokens: int = 1,
+        stream: Stream = None,
+    ) -> "DecodeState":
+        """A new state, in the framework and on the device of the array `like`."""
+        arrays = call(_CREATE, (like, slots, max_len, max_end_tokens), None, stream)
+        return cls(**dict(zip(_FIELDS, arrays, strict=True)))
+
+    def configure(
+        self,
+        slots: Array | None = None,
+        *,
+        top_p: Floats | None = None,
+        top_k: Ints | None = None,
+        skip: Ints | None = None,
+        end_tokens: Ints | None = None,
+        max_length: Ints | None = None,
+        decay: Floats | None = None,
+        top_p_min: Floats | None = None,
+        reset_token: Ints | None = None,
+        stream: Stream = None,
+    ) -> None:
+        """Scatters the arguments that are given to the slots: by default, to all.
+
+        `top_p` also sets `initial_top_p`. `end_tokens` is one a slot, or `[batch, max_end_tokens]`.
+        """
+        arrays = arrays_of("DecodeState.configure", self)
+        settings = (top_p, top_k, skip, end_tokens, max_length, decay, top_p_min, reset_token)
+        call(_CONFIGURE, (*arrays, slots, *settings), None, stream, arrays)
+
+    def reset(self, slots: Array | None = None, *, stream: Stream = None) -> None:
+        """Readies slots for new requests.
+
+        It zeroes `finished`, `lengths` and `cum_log_probs`, and restores `initial_top_p`.
+        """
+        arrays = arrays_of("DecodeState.reset", self)
+        call(_RESET, (*arrays, slots), None, stream, arrays)
+
+
+_FIELDS = tuple(field.name for field in dataclasses.fields(DecodeState))
+
+
+def arrays_of(op: str, state: DecodeState) -> Arguments:
+    """In the order of the fields, which is the binding's."""
+    if not isinstance(state, DecodeState):
+        raise TypeError(f"{op}: state must be a DecodeState, got {type(state).__name__}")
+    return tuple([getattr(state, name) for name in _FIELDS])
+
+
+def _state_outputs(like: Array, *sizes: Any) -> Outputs:
+    slots, max_len, ends = (size_within(size, 2**31 - 1) for size in sizes)
+    shapes = {
+        "tokens": (slots, max_len),
+        "log_probs": (slots, max_len),
+        "end_tokens": (slots, ends),
+    }
+    floats = ("log_probs", "cum_log_probs", "top_p", "initial_top_p", "decay", "top_p_min")
+    dtypes = {"skip": "bool", "finished": "uint8", **dict.fromkeys(floats, "float32")}
+    return [(shapes.get(name, (slots,)), dtypes.get(name, "int32")) for name in _FIELDS]
+
+
+_CREATE = Op("create_state", _state_outputs, result=tuple, count=None, title="DecodeState.create")
+_CONFIGURE = update_op("configure_state", title="DecodeState.configure")
+_RESET = update_op("reset_state", title="DecodeState.reset")
+_RECORD_TOKENS = update_op("record_tokens")
+_DECAY_TOP_P = update_op("decay_top_p")
+
+
+def record_tokens(
+    state: DecodeState,
+    tokens: Array,
+    log_probs: Array | None = None,
+    slots: Array | None = None,
+    *,
+    stream: Stream = None,
+) -> None:
+    """Stores each token, with its log-probability (by default 0), at its live slot's length.
+
+    A negative token sets `ERROR`. An end token sets `END`. Any other grows the length, and sets
+    `LENGTH` on reaching `max_lengths[slot]` or `max_len`.
+    """
+    arrays = arrays_of("record_tokens", state)
+    call(_RECORD_TOKENS, (*arrays, tokens, log_probs, slots), None, stream, arrays)
+
+
+def decay_top_p(
+    state: DecodeState, tokens: Array, slots: Array | None = None, *, stream: Stream = None
+) -> None:
+    """For each token that is not negative::
+
+    top_p = initial_top_p if token == reset_token else max(top_p * decay, top_p_min)
+    """
+    arrays = arrays_of("decay_top_p", state)
+    call(_DECAY_TOP_P, (*arrays, tokens, slots), None, stream, arrays)

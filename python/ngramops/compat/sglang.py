@@ -1,0 +1,96 @@
+"""SGLang's four n-gram ops. Results go into the arrays passed.
+
+The hash is an "add" one with pad 0, as int32 arrays on the device: `ne_weights [n - 1, k, n]`,
+`ne_mods [n - 1, k]` (an entry of 0 or less gives id -1) and offsets `[(n - 1) * k + 1]`. The id ops
+read every token from the table, and treat a negative one as ignored.
+"""
+
+from ngramops import _call
+from ngramops._arrays import Array, Stream
+
+__all__ = [
+    "compute_n_gram_ids",
+    "compute_n_gram_ids_decode",
+    "update_token_table",
+    "update_token_table_decode",
+]
+
+_IDS = _call.update_op("sglang_ids", like=2, title="compute_n_gram_ids")
+_IDS_DECODE = _call.update_op("sglang_ids_decode", like=2, title="compute_n_gram_ids_decode")
+_UPDATE = _call.update_op("sglang_update", title="update_token_table")
+_UPDATE_DECODE = _call.update_op("sglang_update_decode", title="update_token_table_decode")
+
+
+def compute_n_gram_ids(
+    ne_n: int,
+    ne_k: int,
+    ne_weights: Array,
+    ne_mods: Array,
+    exclusive_ne_embedder_size_sums: Array,
+    tokens: Array,
+    exclusive_req_len_sums: Array,
+    ne_token_table: Array,
+    row_indices: Array,
+    column_starts: Array,
+    n_gram_ids: Array,
+    eos_token_id: int,
+    *,
+    stream: Stream = None,
+) -> None:
+    """Writes `[tokens, (n - 1) * k]` ids for ragged requests, with `[batch + 1]` running sums."""
+    arguments = (
+        *(ne_n, ne_k, ne_weights, ne_mods, exclusive_ne_embedder_size_sums),
+        *(tokens, exclusive_req_len_sums),
+        *(ne_token_table, row_indices, column_starts, n_gram_ids, eos_token_id),
+    )
+    _call.call(_IDS, arguments, None, stream, (n_gram_ids,))
+
+
+def compute_n_gram_ids_decode(
+    ne_n: int,
+    ne_k: int,
+    ne_weights: Array,
+    ne_mods: Array,
+    exclusive_ne_embedder_size_sums: Array,
+    ne_token_table: Array,
+    row_indices: Array,
+    column_starts: Array,
+    n_gram_ids: Array,
+    eos_token_id: int,
+    *,
+    stream: Stream = None,
+) -> None:
+    """Writes the ids of one token a request."""
+    arguments = (
+        *(ne_n, ne_k, ne_weights, ne_mods, exclusive_ne_embedder_size_sums),
+        *(ne_token_table, row_indices, column_starts, n_gram_ids, eos_token_id),
+    )
+    _call.call(_IDS_DECODE, arguments, None, stream, (n_gram_ids,))
+
+
+def update_token_table(
+    tokens: Array,
+    ne_token_table: Array,
+    row_indices: Array,
+    column_starts: Array,
+    req_lens: Array,
+    ignore_tokens: Array | None = None,
+    *,
+    stream: Stream = None,
+) -> None:
+    """Stores ragged requests' tokens. Those in `ignore_tokens` are stored negated."""
+    arguments = (tokens, ne_token_table, row_indices, column_starts, req_lens, ignore_tokens)
+    _call.call(_UPDATE, arguments, None, stream, (ne_token_table,))
+
+
+def update_token_table_decode(
+    tokens: Array,
+    ne_token_table: Array,
+    row_indices: Array,
+    column_starts: Array,
+    *,
+    stream: Stream = None,
+) -> None:
+    """Stores one token a request."""
+    arguments = (tokens, ne_token_table, row_indices, column_starts)
+    _call.call(_UPDATE_DECODE, arguments, None, stream, (ne_token_table,))
