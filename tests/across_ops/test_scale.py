@@ -1,0 +1,144 @@
+"""Costs grow linearly, and each limit is refused before any work is done."""
+
+import mmap
+import re
+import sys
+import time
+from pathlib import Path
+
+import ngramops as ng
+import numpy as np
+import pytest
+import torch
+from across_ops.calls import NAMES, Call
+
+SLOWEST_GROWTH = 45
+"""For ten times the size. Caches and a busy machine take some; a quadratic cost takes 100."""
+
+
+def seconds(work, device=None, repeats=3):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        if device is not None and device.name == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def assert_linear(small, large, device=None):
+    # The 30 ms cover another process's turn on the core or the GPU.
+    assert seconds(large, device) < SLOWEST_GROWTH * seconds(small, device) + 0.03
+
+
+def prepared(call, device, **more):
+    arrays = call.put(device.put)
+    return lambda: call(arrays, **more)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", NAMES)
+def test_time_is_linear_in_batch_and_vocabulary(device, name):
+    for small, large in (((400, 500), (4000, 500)), ((2, 100_000), (2, 1_000_000))):
+        calls = [Call(name, batch=batch, vocab=vocab) for batch, vocab in (small, large)]
+        assert_linear(*(prepared(call, device) for call in calls), device)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("alphabet", [1, 5, 50_000])
+@pytest.mark.parametrize("name", [name for name in NAMES if "history" in Call(name).arrays])
+def test_time_is_linear_in_the_history(device, rng, name, alphabet):
+    call = Call(name, vocab=50_000)
+    whole = dict(rows=None, starts=0, ends=None) | ({"window": 0} if "repeats" in name else {})
+    histories = [device.put(rng.integers(0, alphabet, (3, size))) for size in (30_000, 300_000)]
+    assert_linear(*(prepared(call, device, history=each, **whole) for each in histories), device)
+
+
+@pytest.mark.heavy
+def test_a_trie_is_linear_in_its_phrases(rng):
+    few, many = (rng.integers(0, 50_000, (count, 6)) for count in (20_000, 200_000))
+    assert_linear(lambda: ng.TokenTrie(few), lambda: ng.TokenTrie(many))
+    assert ng.TokenTrie(many).nbytes < 10.5 * ng.TokenTrie(few).nbytes
+
+
+def peak_bytes(work, device):
+    """The most memory that `work` takes beyond what is in use."""
+    if device.name == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
+    def peak():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    except OSError:
+        pytest.skip("this system cannot reset a process's peak memory")
+    before = peak()
+    work()
+    return peak() - before
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", NAMES)
+def test_memory_is_the_outputs_and_a_few_rows(device, name):
+    batch, vocab = 200, 20_000
+    call = Call(name, batch=batch, vocab=vocab)
+    work = prepared(call, device)
+    allowed = sum(output.nbytes for output in work()) + 2**21
+    if "sort" in name or name == "top_p_tokens":
+        allowed += ng.plan_top_p(batch, vocab).total_bytes + 2**21
+    if device.name == "cpu":
+        allowed += 2**21 + 32 * vocab * ng.get_num_threads()
+    assert peak_bytes(work, device) <= allowed
+
+
+def untouched(dtype, *shape):
+    """Zeros that take no memory until they are read."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size, prot=mmap.PROT_READ), dtype).reshape(shape)
+
+
+def wide():
+    return untouched(np.float16, 64, 2**22 + 1)
+
+
+def one_row():
+    return np.zeros((1, 4), np.int32)
+
+
+PAST_A_LIMIT = {
+    "sample: .*2\\^22": lambda: ng.sample(wide(), uniform=0.5),
+    "sample_with_log_probs: .*2\\^22": lambda: ng.sample_with_log_probs(wide(), uniform=0.5),
+    "filter_logits: .*2\\^22": lambda: ng.filter_logits(wide()),
+    "sample_top_p: .*2\\^22": lambda: ng.sample_top_p(wide(), 0.5, method="sort", uniform=0.5),
+    "top_p_tokens: .*2\\^22": lambda: ng.top_p_tokens(wide(), 0.5),
+    "plan_top_p: vocab": lambda: ng.plan_top_p(1, 2**22 + 1),
+    "plan_top_p: batch": lambda: ng.plan_top_p(2**31, 1),
+    "sample: temperature": lambda: ng.sample(wide()[:, 1:], temperature=2e30),
+    "sample: seed": lambda: ng.sample(wide()[:, 1:], seed=2**64, offset=0),
+    "argmax: the last dimension": lambda: ng.argmax(untouched(np.float16, 2**30 + 1)),
+    "topk: k": lambda: ng.topk(wide(), 2**40),
+    "split_mod: n": lambda: ng.split_mod(wide(), 2**40),
+    "propose_draft: count": lambda: ng.propose_draft(one_row(), count=2**40),
+    "DecodeState.create: max_len": lambda: ng.DecodeState.create(9, 2**31, like=one_row()),
+    "NgramHash: .*16": lambda: ng.NgramHash([17], [[1] * 17], [5]),
+    "NgramHash: .*256": lambda: ng.NgramHash([1] * 257, [[1]] * 257, [5] * 257),
+    "NgramHash: multipliers": lambda: ng.NgramHash([1], [[2**31]], [5]),
+    "NgramHash: num_rows": lambda: ng.NgramHash.longcat(9, 2**30, 3, 1, eos_token=0),
+    "NgramHash.qwen: ": lambda: ng.NgramHash.qwen(9, 2**62, 16, 16, eos_token=0),
+    "TokenTrie: .*2\\^31": lambda: ng.TokenTrie([[2**31]]),
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="maps read-only memory")
+@pytest.mark.parametrize("message", PAST_A_LIMIT)
+def test_a_limit_is_refused_quickly(message):
+    def refused():
+        with pytest.raises(ValueError, match=message):
+            PAST_A_LIMIT[message]()
+
+    assert seconds(refused) < 0.1
