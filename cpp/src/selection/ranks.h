@@ -19,9 +19,12 @@ struct RankRange {
   NGRAMOPS_HOST_DEVICE bool covers(RankRange other) const {
     return other.first >= first && other.last <= last;
   }
-  NGRAMOPS_HOST_DEVICE void include(Rank rank) {
-    first = min_of(first, rank);
-    last = max_of(last, rank);
+  NGRAMOPS_HOST_DEVICE RankRange within(RankRange other) const {
+    return {max_of(first, other.first), min_of(last, other.last)};
+  }
+  NGRAMOPS_HOST_DEVICE void include(RankRange other) {
+    first = min_of(first, other.first);
+    last = max_of(last, other.last);
   }
 };
 

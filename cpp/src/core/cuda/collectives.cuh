@@ -41,12 +41,22 @@ __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
   return __reduce_add_sync(kAllLanes, value);
 }
 
+template <class T>
+__device__ __forceinline__ T from_lane_below(T value, int distance) {
+  if constexpr (sizeof(T) == 16) {
+    return T{from_lane_below<uint64_t>(value >> 64, distance)} << 64 |
+           from_lane_below<uint64_t>(value, distance);
+  } else {
+    return __shfl_up_sync(kAllLanes, value, distance);
+  }
+}
+
 /// The sum over this lane and those below it.
 template <class T>
 __device__ __forceinline__ T warp_running_sum(T value) {
 #pragma unroll
   for (int step = 1; step < kWarpSize; step *= 2) {
-    const T below = __shfl_up_sync(kAllLanes, value, step);
+    const T below = from_lane_below(value, step);
     if (lane_id() >= step) value += below;
   }
   return value;
@@ -92,6 +102,19 @@ __device__ __forceinline__ T& in_block(int rank, T& variable) {
 #endif
   static_cast<void>(rank);
   return variable;
+}
+
+/// The sum of `read` over every block's copy of a shared variable, with all the loads in flight.
+template <class T, class Read>
+__device__ __forceinline__ uint64_t cluster_sum(T& variable, const Read& read) {
+  uint64_t parts[kMaxCluster], sum = 0;
+#pragma unroll
+  for (int block = 0; block < kMaxCluster; ++block) {
+    parts[block] = read(in_block(block & (cluster_size() - 1), variable));
+  }
+#pragma unroll
+  for (const uint64_t part : parts) sum += part;
+  return sum >> (__ffs(kMaxCluster) - __ffs(cluster_size()));  // Each was read that many times.
 }
 
 }  // namespace ngramops::detail::cuda

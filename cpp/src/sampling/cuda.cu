@@ -1,0 +1,89 @@
+#include "sampling/args.h"
+#include "selection/block_row.cuh"
+
+namespace ngramops::detail {
+namespace {
+
+using namespace cuda;
+
+/// Bans the chunk's elements after the last kept one.
+template <class T>
+__device__ void ban_rest(Chunk<T>& chunk, uint32_t first, float cut, uint32_t last_tie) {
+  using Part = Chunk<T>;
+  const Part given = chunk;
+#pragma unroll
+  for (int i = 0; i < Part::kSize; ++i) {
+    const uint32_t mine = Part::kPerWord > 1 ? 0xffffu << 16 * (i % 2) : ~0u;
+    const bool kept = given[i] > cut || (given[i] == cut && first + Part::offset(i) <= last_tie);
+    uint32_t& word = chunk.words[i / Part::kPerWord];
+    if (!kept) word = (word & ~mine) | (Part::kMasked & mine);
+  }
+}
+
+/// Chunks that keep nothing are written without being read again.
+template <class T>
+__device__ void write_kept(const BlockSlice<T>& slice, const Choice& choice, T* out) {
+  using Part = Chunk<T>;
+  T* const base = out - slice.row.begin;
+  const bool aligned = misalignment(base) == 0;
+  NGRAMOPS_NO_UNROLL
+  for (int step = 0; step < slice.steps(); ++step) {
+    const uint32_t first = slice.first_of(step);
+    Part chunk;
+#pragma unroll
+    for (uint32_t& word : chunk.words) word = Part::kMasked;
+    if (choice.keeps_any && to_float(slice.noted(step)) >= choice.value) {
+      chunk = slice.row.load(first);
+      ban_rest(chunk, first, choice.value, slice.ranking.position(choice.last_kept));
+    }
+    const auto packs = bit_cast<Pack<Pack<T>, Part::kPacks>>(chunk);
+#pragma unroll
+    for (int p = 0; p < Part::kPacks; ++p) {
+      const uint32_t start = first + Part::offset(p * Part::kPerPack);
+      if (aligned && slice.row.holds_run(start, Part::kPerPack)) {
+        store_pack(base + start, packs.at[p]);
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < Part::kPerPack; ++i) {
+        if (slice.row.holds(start + i)) base[start + i] = packs.at[p].at[i];
+      }
+    }
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
+    sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
+  __shared__ Request request;
+  const SampleArgs& args = launch.args;
+  const int64_t b = cluster_id();
+  const bool leads = cluster_rank() == 0;
+  SelectionMemory::get().clear(true);
+  take_turn();
+  BlockRow<T> row({args.in.row<const T>(b), args.in.width}, false, launch.note_shift);
+  // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
+  const bool relayed = args.steps && cluster_size() > 1;
+  if (threadIdx.x == 0 && (leads || !relayed)) request = args.request(b);
+  if (!args.probabilities) row.probe();
+  if (relayed) {
+    cluster_sync();
+    if (threadIdx.x == 0 && !leads) request = in_block(0, request);
+  }
+  __syncthreads();
+
+  const Choice choice = choose(row, request);
+  if (threadIdx.x == 0 && leads) args.finish(b, request, choice);
+  if (args.goal == Goal::kKeptSet) write_kept(row.slice(), choice, args.kept.row<T>(b));
+  if (cluster_size() > 1) cluster_sync();
+}
+
+}  // namespace
+
+void run_cuda(const SampleArgs& args, Stream stream) {
+  FloatTypes::with(args.in.dtype, [&]<class T>(T) {
+    launch_selection<sample_kernel<T>>(stream, args, args.in.rows, args.in.width, args.in.dtype);
+  });
+}
+
+}  // namespace ngramops::detail

@@ -1,0 +1,135 @@
+// A thread's share of a row. The first pass notes the maximum of each of its chunks, so that later
+// passes read only the chunks that can matter.
+#pragma once
+
+#include "selection/chunks.cuh"
+
+namespace ngramops::detail {
+
+inline constexpr int kSelectWarps = kSelectThreads / cuda::kWarpSize;
+
+template <class T>
+class BlockSlice {
+ public:
+  using Part = Chunk<T>;
+
+  /// Neighbouring chunks go to different blocks, so that each sees a like sample of the row.
+  __device__ BlockSlice(const ChunkedRow<T>& source, bool prefers_last, int note_shift, T* notes)
+      : row(source),
+        ranking(source.end, prefers_last),
+        first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * Part::kWarpSpan +
+               cuda::lane_id() * Part::kPerPack),
+        stride_bits_(__ffs(cuda::cluster_size() * kSelectWarps * Part::kWarpSpan) - 1),
+        note_shift_(note_shift),
+        notes_(notes + threadIdx.x) {}
+
+  const ChunkedRow<T> row;
+  const Ranking<T> ranking;
+
+  __device__ int steps() const {
+    return first_ < row.end ? ((row.end - 1 - first_) >> stride_bits_) + 1 : 0;
+  }
+  __device__ uint32_t first_of(int step) const { return first_ + (step << stride_bits_); }
+
+  /// The maximum of at least that step's chunk.
+  __device__ T noted(int step) const { return notes_[(step >> note_shift_) * kSelectThreads]; }
+
+  /// The first pass. Calls `body(chunk, uniform)`, and returns the maximum.
+  template <class Body>
+  __device__ T scan(const Body& body) {
+    T best = negative_infinity<T>();
+    NGRAMOPS_NO_UNROLL
+    for (int step = 0; step < steps(); ++step) {
+      const Part chunk = row.load(first_of(step));
+      row.prefetch(first_of(step + 2));
+      T top = chunk.max();
+      bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
+      body(chunk, uniform);
+      const int note = step >> note_shift_;
+      if (step != note << note_shift_) {
+        uniform &= key_of(noted(step)) == key_of(top);
+        top = max_or_nan(top, noted(step));
+      }
+      notes_[note * kSelectThreads] = top;
+      mixed_ |= uint32_t{!uniform} << note;
+      best = max_or_nan(best, top);
+    }
+    return best;
+  }
+
+  /// The high 16 bits of the key of this thread's `n`th best note; all ones if it has fewer.
+  __device__ uint32_t nth_note(int n) const {
+    if (n > notes()) return 0xffff;
+    uint32_t from = 0;
+    for (int i = 0; i < n; ++i) {
+      uint32_t least = ~0u;
+      for (int note = 0; note < notes(); ++note) {
+        const uint32_t tag =
+            key_of(notes_[note * kSelectThreads]) >> (8 * sizeof(T) - 16) << 8 | note;
+        if (tag >= from) least = min_of(least, tag);
+      }
+      from = least + 1;
+    }
+    return (from - 1) >> 8;
+  }
+
+  /// Calls `body(first, uniform, maximum)` for each chunk whose maximum may pass `wanted`. Lanes
+  /// skip on their own, so a warp takes only as many turns as its busiest lane.
+  template <class Wanted, class Body>
+  __device__ void for_each_chunk(const Wanted& wanted, const Body& body) const {
+    uint32_t flagged = 0;
+    for (int note = 0; note < notes(); ++note) {
+      if (wanted(to_float(notes_[note * kSelectThreads]))) flagged |= 1u << note;
+    }
+    for (; flagged != 0; flagged &= flagged - 1) {
+      const int note = __ffs(flagged) - 1;
+      NGRAMOPS_NO_UNROLL
+      for (int step = note << note_shift_; step < min_of((note + 1) << note_shift_, steps());
+           ++step) {
+        body(first_of(step), !(mixed_ >> note & 1), noted(step));
+      }
+    }
+  }
+
+  /// Calls `sink(value, position, count)` for the elements of either range. `count` is 1, or a
+  /// whole chunk of equal values, which is not even loaded.
+  template <class Sink>
+  __device__ void visit(RankRange a, RankRange b, const Sink& sink) const {
+    const ValueRange values_a = ranking.values(a), values_b = ranking.values(b);
+    const auto wanted = [&](float top) { return !(top < values_a.low) | !(top < values_b.low); };
+    for_each_chunk(wanted, [&](uint32_t first, bool uniform, T top) {
+      if (uniform) {
+        const RankRange span = span_of(top, first, Part::kSize);
+        if (a.covers(span) || b.covers(span)) return sink(top, first, int{Part::kSize});
+        if (a.within(span).empty() && b.within(span).empty()) return;
+      }
+      const Part chunk = row.load(first);
+      uint32_t hits = row.inside(first) & chunk.where([&](float value) {
+        return values_a.may_hold(value) | values_b.may_hold(value);
+      });
+      for (; hits != 0; hits &= hits - 1) {
+        const int i = __ffs(hits) - 1;
+        const T value = chunk.pick(i);
+        const Rank rank = ranking.of(value, first + Part::offset(i));
+        if (a.holds(rank) || b.holds(rank)) sink(value, first + Part::offset(i), 1);
+      }
+    });
+  }
+
+  /// Of what a sink is given.
+  __device__ RankRange span_of(T value, uint32_t position, int count) const {
+    const Rank a = ranking.of(value, position),
+               b = ranking.of(value, position + Part::offset(count - 1));
+    return {min_of(a, b), max_of(a, b)};
+  }
+
+ private:
+  __device__ int notes() const { return (steps() + (1 << note_shift_) - 1) >> note_shift_; }
+
+  const uint32_t first_;
+  const int stride_bits_, note_shift_;
+  T* const notes_;
+  uint32_t mixed_ = 0;  ///< A bit for each note whose elements are not all equal.
+};
+
+}  // namespace ngramops::detail

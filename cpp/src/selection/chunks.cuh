@@ -1,0 +1,198 @@
+// Streaming a row of floats through a warp's registers.
+#pragma once
+
+#include "core/cuda/collectives.cuh"
+#include "selection/geometry.h"
+#include "selection/ranks.h"
+
+namespace ngramops::detail {
+
+/// Of each float in the two words; NaN if either is.
+template <class T>
+__device__ __forceinline__ uint32_t packed_max(uint32_t a, uint32_t b) {
+  uint32_t larger;
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else {
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  }
+  return larger;
+}
+
+template <class T>
+__device__ __forceinline__ T max_or_nan(T a, T b) {
+  return from_bits<T>(packed_max<T>(bit_cast<BitsOf<T>>(a), bit_cast<BitsOf<T>>(b)));
+}
+
+/// As `key_of`, but a NaN comes first, so that a minimum finds it. `value_of_key` undoes it.
+template <class T>
+__device__ __forceinline__ uint32_t key_or_nan(T value) {
+  return to_float(value) != to_float(value) ? 0 : key_of(value);
+}
+
+/// A lane's part of 2 KiB of a row: four 16-byte packs, a warp's width apart.
+template <class T>
+struct Chunk {
+  static constexpr int kPerWord = 4 / sizeof(T), kPerPack = 16 / sizeof(T);
+  static constexpr int kPacks = kChunkBytes / 16, kWords = kChunkBytes / 4;
+  static constexpr int kSize = kChunkBytes / sizeof(T), kWarpSpan = cuda::kWarpSize * kSize;
+  static constexpr uint32_t kMasked = (kSignBit<T> | kInfinityBits<T>)*(kPerWord > 1 ? 0x10001 : 1);
+
+  uint32_t words[kWords];
+
+  /// Of element `i` from the lane's first.
+  __device__ static uint32_t offset(uint32_t i) {
+    return i / kPerPack * (cuda::kWarpSize * kPerPack) + i % kPerPack;
+  }
+
+  /// `i` must be known at compile time, or the chunk moves to local memory.
+  __device__ float operator[](int i) const {
+    const uint32_t word = words[i / kPerWord];
+    if constexpr (std::is_same_v<T, BFloat16>)
+      return bit_cast<float>(i % 2 ? word & 0xffff0000 : word << 16);
+    else
+      return to_float(from_bits<T>(word >> 16 * (i % kPerWord)));
+  }
+
+  /// For any `i`.
+  __device__ T pick(uint32_t i) const {
+    Chunk left = *this;
+#pragma unroll
+    for (int half = kWords / 2; half > 0; half /= 2) {
+#pragma unroll
+      for (int w = 0; w < kWords / 2; ++w) {
+        if (w < half) left.words[w] = i / kPerWord & half ? left.words[w + half] : left.words[w];
+      }
+    }
+    return from_bits<T>(left.words[0] >> 16 * (i % kPerWord));
+  }
+
+  /// NaN if any element is.
+  __device__ T max(int count = kWords) const {
+    uint32_t even = words[0], odd = words[1];
+#pragma unroll
+    for (int w = 2; w < count; w += 2) {
+      even = packed_max<T>(even, words[w]);
+      odd = packed_max<T>(odd, words[w + 1]);
+    }
+    even = packed_max<T>(even, odd);
+    return from_bits<T>(kPerWord > 1 ? packed_max<T>(even, even >> 16) : even);
+  }
+
+  __device__ bool uniform() const {
+    if (words[0] != words[kWords - 1]) return false;
+    uint32_t differing = kPerWord > 1 ? (words[0] ^ words[0] >> 16) & 0xffff : 0;
+#pragma unroll
+    for (int w = 1; w < kWords - 1; ++w) differing |= words[w] ^ words[0];
+    return differing == 0;
+  }
+
+  /// One bit an element.
+  template <class Test>
+  __device__ uint32_t where(const Test& test) const {
+    uint32_t hits = 0;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (test((*this)[i])) hits |= 1u << i;
+    }
+    return hits;
+  }
+};
+
+/// Positions count from the 16-byte boundary at or before the row, so packs are aligned. Nothing
+/// outside the row is read: it appears as -inf.
+template <class T>
+struct ChunkedRow {
+  using Part = Chunk<T>;
+
+  uint32_t begin, end;
+  const T* base;
+  int64_t step;  ///< Between elements. Any other than 1 is read an element at a time.
+
+  __device__ ChunkedRow(const T* row, int64_t width, int64_t element_step = 1)
+      : begin(element_step == 1 ? misalignment(row) : 0),
+        end(begin + static_cast<uint32_t>(width)),
+        base(row - begin),
+        step(element_step) {}
+
+  __device__ bool holds(uint32_t position) const { return position >= begin && position < end; }
+  __device__ T at(uint32_t position) const { return base[position * step]; }
+
+  __device__ bool holds_run(uint32_t first, uint32_t count) const {
+    return step == 1 && first >= begin && first + count <= end;
+  }
+  __device__ bool holds_chunk(uint32_t first) const {
+    return holds_run(first, Part::offset(Part::kSize - 1) + 1);
+  }
+
+  /// One bit for each element of the chunk that is inside the row.
+  __device__ uint32_t inside(uint32_t first) const {
+    if (holds_chunk(first)) return ~0u;
+    uint32_t bits = 0;
+#pragma unroll
+    for (int p = 0; p < Part::kPacks; ++p) {
+      const auto start = static_cast<int>(first + Part::offset(p * Part::kPerPack));
+      const auto below = [&](uint32_t edge) {
+        return (1u << clamp_to(static_cast<int>(edge) - start, 0, int{Part::kPerPack})) - 1;
+      };
+      bits |= (below(end) & ~below(begin)) << p * Part::kPerPack;
+    }
+    return bits;
+  }
+
+  /// `first` is the position of the lane's first element. Loads its first `Packs` packs.
+  template <int Packs = Part::kPacks>
+  __device__ Part load(uint32_t first) const {
+    Pack<uint4, Part::kPacks> packs;
+    const auto* source = reinterpret_cast<const uint4*>(base + first);
+    if (holds_chunk(first)) {
+#pragma unroll
+      for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
+      return bit_cast<Part>(packs);
+    }
+    uint32_t partial = 0;
+#pragma unroll
+    for (int p = 0; p < Packs; ++p) {
+      const uint32_t start = first + Part::offset(p * Part::kPerPack);
+      packs.at[p] = {Part::kMasked, Part::kMasked, Part::kMasked, Part::kMasked};
+      if (holds_run(start, Part::kPerPack))
+        packs.at[p] = source[p * cuda::kWarpSize];
+      else if (start < end)
+        partial |= 1 << p;
+    }
+    for (; partial != 0; partial &= partial - 1) {
+      const int which = __ffs(partial) - 1;
+      const uint4 pack = load_partial(first + Part::offset(which * Part::kPerPack));
+#pragma unroll
+      for (int p = 0; p < Packs; ++p) {
+        if (p == which) packs.at[p] = pack;
+      }
+    }
+    return bit_cast<Part>(packs);
+  }
+
+  /// Asks L2 for the warp's chunks. Lane 0 must be among the callers.
+  __device__ void prefetch(uint32_t first) const {
+#if __CUDA_ARCH__ >= 900
+    const uint32_t from = max_of(first, round_up<uint32_t>(begin, Part::kPerPack));
+    const uint32_t to = min_of(first + Part::kWarpSpan, end / Part::kPerPack * Part::kPerPack);
+    if (cuda::lane_id() != 0 || step != 1 || from >= to) return;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(base + from),
+                 "r"((to - from) * uint32_t{sizeof(T)}));
+#endif
+  }
+
+ private:
+  __device__ uint4 load_partial(uint32_t start) const {
+    Pack<T> pack;
+#pragma unroll
+    for (int i = 0; i < Part::kPerPack; ++i) {
+      pack.at[i] = holds(start + i) ? at(start + i) : negative_infinity<T>();
+    }
+    return bit_cast<uint4>(pack);
+  }
+};
+
+}  // namespace ngramops::detail

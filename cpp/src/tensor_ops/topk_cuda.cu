@@ -1,0 +1,185 @@
+#include "selection/block_row.cuh"
+#include "tensor_ops/args.h"
+
+namespace ngramops::detail {
+namespace {
+
+using namespace cuda;
+
+constexpr int kShortRowThreads = 256;
+
+template <class T>
+struct Results {
+  __device__ Results(const TopKArgs& args, int64_t r)
+      : values(args.values.row<T>(r)),
+        indices(args.indices.ids(r)),
+        value_step(args.values.step),
+        index_step(args.indices.step) {}
+
+  __device__ T value(uint32_t place) const { return values[place * value_step]; }
+  __device__ uint32_t index(uint32_t place) const {
+    return static_cast<uint32_t>(indices[place * index_step]);
+  }
+  __device__ void set(uint32_t place, T value, uint32_t index) const {
+    values[place * value_step] = value;
+    indices.set(place * index_step, index);
+  }
+
+  T* values;
+  IdSpan indices;
+  int64_t value_step, index_step;
+};
+
+/// A warp holds a row of up to 32 * N elements in registers, and takes the best that is left, k
+/// times.
+template <class T, int N>
+__global__ void __launch_bounds__(kShortRowThreads)
+    short_rows_kernel(const __grid_constant__ TopKArgs args) {
+  using Tag =
+      std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;  // A key, then 16 bits of position.
+  const int64_t r = int64_t{blockIdx.x} * (kShortRowThreads / kWarpSize) + warp_id();
+  take_turn();
+  if (r >= args.in.rows) return;
+  const T* row = args.in.row<const T>(r);
+  const auto width = static_cast<uint32_t>(args.in.width);
+  const uint32_t flip = args.by_position ? 0x7fff : 0;
+  T values[N];
+  Tag tags[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i)
+    values[i] = row[min_of<uint32_t>(i * kWarpSize + lane_id(), width - 1) * args.in.step];
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const uint32_t position = i * kWarpSize + lane_id();
+    tags[i] = position < width ? Tag{key_of(values[i])} << 16 | (position ^ flip) : ~Tag{0};
+  }
+
+  const Results<T> results(args, r);
+  Tag from = 0, mine = 0;
+  for (int place = 0; place < args.k; ++place) {
+    Tag least = ~Tag{0};
+#pragma unroll
+    for (const Tag tag : tags)
+      least = min_of<Tag>(least, tag - from);  // Those taken wrap to the end.
+    from += warp_min(least);
+    if (place % kWarpSize == lane_id()) mine = from;
+    ++from;
+    const bool flushes = place % kWarpSize == kWarpSize - 1 || place == args.k - 1;
+    if (flushes && !args.by_position && lane_id() <= place % kWarpSize) {
+      results.set(place / kWarpSize * kWarpSize + lane_id(), row[(mine & 0xffff) * args.in.step],
+                  mine & 0xffff);
+    }
+  }
+  if (!args.by_position) return;
+  int placed = 0;
+#pragma unroll
+  for (int i = N - 1; i >= 0; --i) {
+    const uint32_t taken = __ballot_sync(kAllLanes, tags[i] < from);
+    if (tags[i] < from)
+      results.set(placed + __popc(taken >> lane_id() >> 1), values[i], i * kWarpSize + lane_id());
+    placed += __popc(taken);
+  }
+}
+
+/// A bitonic network for any count. `order(low, high)` must put the lesser at `low`.
+template <class Order, class Barrier>
+__device__ void sort_network(uint32_t count, uint32_t thread, uint32_t threads, const Order& order,
+                             const Barrier& barrier) {
+  for (uint32_t half = 1; half < count; half *= 2) {
+    for (uint32_t gap = half; gap > 0; gap /= 2) {
+      for (uint32_t pair = thread;; pair += threads) {
+        const uint32_t low = pair + (pair & -gap), high = low ^ (gap == half ? 2 * gap - 1 : gap);
+        if (low >= count) break;
+        if (high < count) order(low, high);
+      }
+      barrier();
+    }
+  }
+}
+
+/// For a k that fits the search's list.
+template <class T>
+__device__ void emit_from_list(const BlockRow<T>& row, RankRange kept, uint32_t k, Rank compared,
+                               const Results<T>& results) {
+  BlockSearch& search = SelectionMemory::get().search;
+  if (!search.holds(kept)) search.gather(row.slice(), kept, {});
+  cluster_sync();
+  if (cluster_rank() != 0) return;
+  Rank* list = search.list();
+  const uint32_t size = min_of(search.size(), uint32_t{BlockSearch::kListSize});
+  for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
+    list[i] = list[i] <= kept.last ? list[i] & compared : kLastRank;
+  }
+  __syncthreads();
+  const auto order = [&](uint32_t low, uint32_t high) {
+    const Rank a = list[low], b = list[high];
+    if (b < a) list[low] = b, list[high] = a;
+  };
+  sort_network(size, threadIdx.x, kSelectThreads, order, [] { __syncthreads(); });
+  for (uint32_t place = threadIdx.x; place < k; place += kSelectThreads) {
+    const uint32_t position = row.ranking().position(list[place]);
+    if (row.slice().row.holds(position))
+      results.set(place, row.slice().row.at(position), row.id(position));
+  }
+}
+
+/// For any k: the results are written in no order, and sorted where they are.
+template <class T>
+__device__ void emit_in_place(const BlockRow<T>& row, RankRange kept, uint32_t k, Rank compared,
+                              const Results<T>& results, uint32_t& written) {
+  row.slice().visit(kept, {}, [&](T, uint32_t first, int count) {
+    const uint32_t place = atomicAdd(&in_block(0, written), count);
+    for (int i = 0; i < count && place + i < k; ++i) {
+      const uint32_t position = first + Chunk<T>::offset(i);
+      results.set(place + i, row.slice().row.at(position), row.id(position));
+    }
+  });
+  cluster_sync();
+  const auto order = [&](uint32_t low, uint32_t high) {
+    const T a = results.value(low), b = results.value(high);
+    const uint32_t i = results.index(low), j = results.index(high);
+    if ((row.ranking().of(b, j) & compared) > (row.ranking().of(a, i) & compared)) return;
+    results.set(low, b, j);
+    results.set(high, a, i);
+  };
+  sort_network(k, cluster_rank() * kSelectThreads + threadIdx.x, cluster_size() * kSelectThreads,
+               order, [] { cluster_sync(); });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
+    long_rows_kernel(const __grid_constant__ SelectionLaunch<TopKArgs> launch) {
+  __shared__ uint32_t written;
+  const TopKArgs& args = launch.args;
+  const int64_t r = cluster_id();
+  SelectionMemory::get().clear(false);
+  if (threadIdx.x == 0) written = 0;
+  __syncthreads();
+  take_turn();
+  BlockRow<T> row({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
+                  launch.note_shift);
+  row.survey({.top_k = args.k});
+  RankRange kept = row.candidates();
+  kept.last = row.locate({kept, static_cast<uint64_t>(args.k)}).rank;
+  // Positions are flipped in that order, so they too sort ascending.
+  const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
+  const Results<T> results(args, r);
+  args.k <= BlockSearch::kListSize ? emit_from_list(row, kept, args.k, compared, results)
+                                   : emit_in_place(row, kept, args.k, compared, results, written);
+}
+
+}  // namespace
+
+void run_cuda(const TopKArgs& args, Stream stream) {
+  const Rows& in = args.in;
+  const Geometry warp_a_row{ceil_div<int64_t>(in.rows, kShortRowThreads / kWarpSize),
+                            kShortRowThreads};
+  FloatTypes::with(in.dtype, [&]<class T>(T) {
+    if (in.width <= 8 * kWarpSize) return launch<short_rows_kernel<T, 8>>(stream, warp_a_row, args);
+    if (in.width <= 32 * kWarpSize && args.k <= 64)
+      return launch<short_rows_kernel<T, 32>>(stream, warp_a_row, args);
+    launch_selection<long_rows_kernel<T>>(stream, args, in.rows, in.width, in.dtype);
+  });
+}
+
+}  // namespace ngramops::detail
