@@ -1,0 +1,116 @@
+"""Rows of every awkward kind, and parameters to go with them."""
+
+from functools import cache
+
+import numpy as np
+
+
+def _llm(rng, n):
+    ranks = rng.permutation(n) + 1
+    return 20 - rng.uniform(1.15, 2.6) * np.log(ranks) + 0.5 * rng.normal(size=n)
+
+
+def _flat(rng, n):
+    return 2 * rng.normal(size=n)
+
+
+def _sprinkled(value, share, base=_flat):
+    def make(rng, n):
+        row = base(rng, n)
+        row[rng.permutation(n)[: max(int(share * n), 1)]] = value
+        return row
+
+    return make
+
+
+def _one_of(*values):
+    return lambda rng, n: rng.choice(values, n)
+
+
+def _runs(rng, n):
+    return np.repeat(rng.integers(-3, 3, 7), n // 7 + 1)[:n]
+
+
+KINDS = {
+    "llm": _llm,
+    "flat": _flat,
+    "equal": _one_of(1.5),
+    "two values": _one_of(0.0, 1.0),
+    "three values": _one_of(-2.0, 3.0, 3.015625),
+    "runs": _runs,
+    "rising": lambda rng, n: np.linspace(-40, 40, n),
+    "falling": lambda rng, n: np.linspace(5, -5, n),
+    "crowded": lambda rng, n: 1 + 1e-3 * rng.normal(size=n),
+    "late spike": lambda rng, n: _flat(rng, n) + 200 * (np.arange(n) == n - 1),
+    "99% -inf": _sprinkled(-np.inf, 0.99),
+    "masked by -10000": _sprinkled(-10000, 0.99, _llm),
+    "plus 1000": lambda rng, n: _llm(rng, n) + 1000,
+    "minus 1000": lambda rng, n: _flat(rng, n) - 1000,
+    "plus 1e30": lambda rng, n: _flat(rng, n) * 1e29 + 1e30,
+    "minus 1e30": lambda rng, n: _flat(rng, n) * 1e23 - 1e30,
+    "any size": lambda rng, n: rng.choice([-1, 1], n) * 10 ** rng.uniform(-38, 38, n),
+    "some +inf": _sprinkled(np.inf, 0.003),
+    "one NaN": _sprinkled(np.nan, 0),
+    "mostly NaN": _sprinkled(-np.nan, 0.9, _sprinkled(-np.inf, 0.5)),
+    "only -inf": _one_of(-np.inf),
+    "signed zeros": _one_of(0.0, -0.0, -1.0),
+    "denormals": _one_of(0.0, 1e-45, -1e-45, 1e-40, -1e-40, 3e-39, 6e-8, -6e-8),
+}
+NAMES = list(KINDS)
+
+CHOICES = {
+    "temperature": np.float32([1, 1, 1, 1, 0.7, 0.7, 0.05, 2, 100, 0, 1e-30, 1e-6, 1e6, 1e30]),
+    "top_k": np.int32([0, 0, 0, 0, 0, 1, 2, 50, 50, 1000, 20000]),
+    "top_p": np.float32([1, 1, 1, 0.9, 0.9, 0.9, 0.5, 0.5, 0.1, 0.999, 1 - 2**-24, 1e-6, 0]),
+    "min_p": np.float32([0, 0, 0, 0, 0, 0, 0.05, 0.5, 1e-4, 1e-20, 1]),
+}
+
+
+@cache
+def _logit_rows(vocab, names):
+    rng = np.random.default_rng(vocab)
+    return np.stack([KINDS[name](rng, vocab) for name in names], dtype=np.float32)
+
+
+@np.errstate(over="ignore")
+def logit_rows(vocab, dtype, names=NAMES):
+    """One row of each kind."""
+    return _logit_rows(vocab, tuple(names)).astype(dtype)
+
+
+@np.errstate(all="ignore")
+def probability_rows(vocab, dtype):
+    """The names and the rows: the softmax of each kind of logits, and rows that do not sum to 1."""
+    logits = logit_rows(vocab, np.float32, NAMES[:13])
+    weights = np.exp(logits - logits.max(-1, keepdims=True))
+    rows = dict(zip(NAMES, weights / weights.sum(-1, keepdims=True), strict=False))
+    rng = np.random.default_rng(vocab)
+    makers = {
+        "eighths": _one_of(0, 0.125, 0.25, 0.5),
+        "above 1": _one_of(0.5, 1, 1.5, 7, np.inf),
+        "signed": _flat,
+        "around 2^-40": lambda rng, n: 2 ** rng.uniform(-44, -36, n),
+        "below 2^-40": lambda rng, n: 2 ** rng.uniform(-149, -41, n),
+        "any size": lambda rng, n: 2 ** rng.uniform(-60, 0, n),
+        "nothing positive": _one_of(0.0, -0.0, -1, -np.inf),
+        "one NaN": KINDS["one NaN"],
+    }
+    rows |= {name: make(rng, vocab) for name, make in makers.items()}
+    return list(rows), np.stack(list(rows.values()), dtype=np.float32).astype(dtype)
+
+
+class Cases:
+    """Rows that take the kinds in turn, each with its own `filters` and `uniform`."""
+
+    def __init__(self, rng, count, names=NAMES, filters=tuple(CHOICES)):
+        self.names = names
+        self.kinds = np.arange(count) % len(names)
+        self.filters = {name: rng.choice(CHOICES[name], count) for name in filters}
+        self.uniform = rng.uniform(-0.05, 1.05, count).clip(0, 1).astype(np.float32)
+
+    def filters_of(self, b):
+        return {name: values[b].item() for name, values in self.filters.items()}
+
+    def describe(self, b):
+        kind = self.names[self.kinds[b]]
+        return f"row {b} ({kind}), {self.filters_of(b)}, uniform={self.uniform[b].item()}"

@@ -1,0 +1,132 @@
+"""The selection kernel gives the CPU's bits on each of its paths.
+
+The batch decides how many blocks share a row, and the vocabulary whether it fits in shared memory.
+"""
+
+import ml_dtypes
+import ngramops
+import numpy as np
+import pytest
+import torch
+from devices import CPU, CUDA, FLOATS, needs_gpu
+from sampling.guarded import Guarded, assert_same
+from sampling.rows import CHOICES, NAMES, Cases, logit_rows, probability_rows
+
+pytestmark = [pytest.mark.cuda, needs_gpu]
+heavy = pytest.mark.heavy
+
+BATCHES = (1, 3, 40, 100, 300)
+GRID = [
+    (31, 23, (3, 23)),
+    (1025, 300, (300,)),
+    (9000, 100, (100,)),
+    (50257, 23, (3, 23)),
+    *(pytest.param(vocab, 600, BATCHES, marks=heavy) for vocab in (1, 31, 1025, 9000)),
+    pytest.param(50257, 600, BATCHES, marks=heavy),
+    pytest.param(151936, 300, BATCHES, marks=heavy),
+]
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def assert_equal_bits(actual, expected, cases, context):
+    integers = getattr(torch, f"int{8 * actual.element_size()}")
+    differs = (actual.view(integers) != expected.view(integers)).view(len(actual), -1).any(1)
+    rows = differs.nonzero()[:, 0].tolist()
+    lines = [f"{context}: {len(rows)} of {len(actual)} rows differ"]
+    for b in rows[:8]:
+        got, wanted = (
+            t[b].item() if t.ndim == 1 else f"{(t[b] > -np.inf).sum()} kept"
+            for t in (actual, expected)
+        )
+        lines.append(f"{cases.describe(b)}: {got} on CUDA, {wanted} on the CPU")
+    assert not rows, "\n".join(lines)
+
+
+def compare(calls, pool, cases, batches):
+    """Runs each (op, per-row arrays, other arguments) whole on the CPU, and in batches on CUDA."""
+    rows = CPU.put(pool)[cases.kinds]
+    layouts = [Guarded(CUDA, rows.shape, pool.dtype, *layout) for layout in [(0, 0), (1, 3)]]
+    for layout in layouts:
+        layout.view.copy_(CUDA.put(pool)[cases.kinds])
+    for op, arrays, others in calls:
+        expected = as_tuple(op(rows, **{k: CPU.put(v) for k, v in arrays.items()}, **others))
+        expected = [result.to(CUDA.name) for result in expected]
+        arrays = {name: CUDA.put(values) for name, values in arrays.items()}
+        for batch in batches:
+            for name, layout in zip(["aligned", "misaligned"], layouts, strict=True):
+                outs = [torch.full_like(result, 77) for result in expected]
+                for first in range(0, len(rows), batch):
+                    part = slice(first, first + batch)
+                    out = tuple(each[part] for each in outs)
+                    sliced = {key: values[part] for key, values in arrays.items()}
+                    op(layout.view[part], **sliced, **others, out=out if out[1:] else out[0])
+                for i, pair in enumerate(zip(outs, expected, strict=True)):
+                    context = f"{op.__name__}[{i}] {others}, batch {batch}, {name}"
+                    assert_equal_bits(*pair, cases, context)
+
+
+def logit_calls(cases):
+    arrays = {**cases.filters, "uniform": cases.uniform}
+    return [
+        (ngramops.sample, arrays, {}),
+        (ngramops.filter_logits, cases.filters, {}),
+        (ngramops.sample_with_log_probs, arrays, {}),
+    ]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
+def test_logits(rng, vocab, count, batches, dtype):
+    cases = Cases(rng, count)
+    compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
+def test_probabilities(rng, vocab, count, batches, dtype):
+    names, pool = probability_rows(vocab, dtype)
+    cases = Cases(rng, count, names, ["top_k", "top_p"])
+    arrays = {**cases.filters, "uniform": cases.uniform}
+    calls = [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
+    compare(calls, pool, cases, batches)
+
+
+@heavy
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_longest_rows(rng, dtype):
+    names = ["llm", "flat", "equal", "three values", "99% -inf"]
+    cases = Cases(rng, 20, names)
+    compare(logit_calls(cases), logit_rows(2**22, dtype, names), cases, (1, 20))
+
+
+@heavy
+@pytest.mark.parametrize(
+    "numbers",
+    [{}, {"top_p": 0.9}, {"top_k": 50, "top_p": 0.9}, {"min_p": 0.05}, {"temperature": 0}],
+    ids=str,
+)
+def test_the_usual_settings_as_numbers(rng, numbers):
+    cases = Cases(rng, 300, NAMES, filters=())
+    calls = [(op, arrays, numbers) for op, arrays, _ in logit_calls(cases)]
+    compare(calls, logit_rows(151936, ml_dtypes.bfloat16), cases, BATCHES)
+
+
+@heavy
+def test_ten_million_rows(rng):
+    batch, vocab = 1_000_000, 24
+    values = rng.standard_normal(batch * vocab, np.float32) * 3
+    values[rng.integers(0, values.size, batch)] = -np.inf
+    filters = {name: rng.choice(choices, batch) for name, choices in CHOICES.items()}
+    filters["top_k"] = rng.integers(-8, 16, batch)
+    inputs = [(d, d.put(values), {k: d.put(v) for k, v in filters.items()}) for d in (CPU, CUDA)]
+    for step in range(10):
+        dtype = [torch.float32, torch.float16, torch.bfloat16][step % 3]
+        expected, actual = (
+            d.run(ngramops.sample, x.roll(step).to(dtype).view(batch, -1), **f, seed=9, offset=step)
+            for d, x, f in inputs
+        )
+        assert_same(actual, expected, lambda b: {k: v[b] for k, v in filters.items()})
+        assert len(np.unique(expected[expected >= 0])) == vocab
