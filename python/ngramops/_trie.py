@@ -17,8 +17,8 @@ class TokenTrie(Prepared):
     """Phrases of token ids: lists, or the rows of a 2-D array on the CPU.
 
     A phrase ends at its first -1. Empty phrases are skipped. Duplicates count once, with the first
-    one's index and the last one's value. `values[i]` is what `bias_phrases` adds for phrase `i`, and
-    `groups[i]` is its group (default 0), so that each request can bring its own list.
+    one's index and the last one's value. `values[i]` is what `bias_phrases` adds for phrase `i`,
+    and `groups[i]` is its group (default 0), so that each request can bring its own list.
 
     The only limit is 2^31 nodes. The object is immutable, picklable and safe to share between
     threads. It must outlive any CUDA graph that uses it.
@@ -91,6 +91,10 @@ def _numbers(name: str, given: Any, kinds: str, ndim: int = 1) -> Any:
         array = host_array("TokenTrie", name, given)
     else:
         items = as_lists("TokenTrie", name, given)
+        if not isinstance(items, list):
+            raise TypeError(
+                f"TokenTrie: {name} must be a list or an array, got {type(given).__name__}"
+            )
         try:
             array = np.array(items)
         except ValueError:
