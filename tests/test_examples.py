@@ -1,0 +1,52 @@
+"""The examples, on the real model."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+pytestmark = [pytest.mark.model, pytest.mark.heavy]
+
+
+def example(name):
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+
+
+@pytest.fixture(scope="module")
+def smollm():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = example("generate")["MODEL"]
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return model, AutoTokenizer.from_pretrained(name)
+
+
+def test_generate_avoids_banned_phrases(smollm):
+    generate, prompt = example("generate")["generate"], "What is the capital of France?"
+    free = generate(*smollm, prompt, [], limit=12)
+    assert "capital of France is Paris" in free
+    assert generate(*smollm, prompt, [], limit=12) == free
+    text = generate(*smollm, prompt, ["Paris", "capital of France"], limit=12)
+    assert "capital" in text
+    assert "Paris" not in text
+    assert "capital of France" not in text
+
+
+def test_choices_come_from_each_questions_list(smollm):
+    choices = example("choices")
+    questions = choices["QUESTIONS"] | {"What is the capital of France?": ["a ripe banana"]}
+    assert choices["choose"](*smollm, questions) == ["Buenos Aires", "Tokyo", "a ripe banana"]
+
+
+@pytest.mark.parametrize("tail", ["", " old sailor climbed the"], ids=["copied", "diverging"])
+def test_speculation_gives_the_greedy_text_in_fewer_calls(smollm, tail):
+    speculative, (model, tokenizer) = example("speculative"), smollm
+    prompt = speculative["PROMPT"] + tail
+    inputs = tokenizer(prompt, return_tensors="pt")
+    greedy = model.generate(**inputs, do_sample=False, max_new_tokens=24)[0, len(inputs[0]) :]
+    expected = tokenizer.decode(greedy, skip_special_tokens=True)
+    assert speculative["decode"](*smollm, prompt, drafts=0) == (expected, len(greedy))
+    text, calls = speculative["decode"](*smollm, prompt, drafts=8)
+    assert text == expected
+    assert calls <= len(greedy) // 2
