@@ -84,7 +84,7 @@ class Nucleus:
             return
         self.running = (np.minimum(probs[self.ids], 1) * 2**40).astype(np.int64).cumsum()
         self.wanted = Fraction(float(np.float32(top_p))) * int(self.running[-1])
-        if self.running[-1] == 0 or top_p < 1:
+        if top_p < 1:
             self.ids = self.ids[: _first_reaching(self.running, self.wanted) + 1]
 
     def listed(self, vocab):
