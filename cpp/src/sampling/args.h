@@ -44,6 +44,7 @@ struct SampleArgs {
             .temperature = greedy ? 1 : heat,
             .top_p = p,
             .min_p = least,
+            .factor = greedy ? kLog2E : min_of(kLog2E / heat, 3e38f),
             .u = random.draw(b, slot, offset),
             .slot = slot};
   }

@@ -7,6 +7,18 @@
 namespace ngramops::detail {
 namespace {
 
+Choice choose(CpuRow& row, const void* scores, const Request& request) {
+  Chooser chooser(row, request, row.survey(scores, request.survey_plan()));
+  for (Located found{}; chooser.advance(row, request, found) != Chooser::Task::kNone;) {
+    if (chooser.task() == Chooser::Task::kWeigh) {
+      row.weigh(chooser.scale(), chooser.to_weigh());
+    } else {
+      found = row.locate(chooser.scale(), chooser.search());
+    }
+  }
+  return chooser.choice(row, request);
+}
+
 template <class T>
 void write_kept(const CpuRow& row, const Choice& choice, const T* in, T* out, int64_t width) {
   using Bits = BitsOf<T>;
@@ -36,8 +48,7 @@ void run_cpu(const SampleArgs& args) {
     FloatTypes::with(in.dtype, [&]<class T>(T) {
       for (int64_t b = begin; b < end; ++b) {
         const Request request = args.request(b);
-        if (request.live) row.open(in.row<T>(b));
-        const Choice choice = choose(row, request);
+        const Choice choice = request.reads_row() ? choose(row, in.row<T>(b), request) : Choice{};
         args.finish(b, request, choice);
         if (args.goal == Goal::kKeptSet) {
           write_kept(row, choice, in.row<T>(b), args.kept.row<T>(b), in.width);

@@ -52,6 +52,31 @@ __device__ void write_kept(const BlockSlice<T>& slice, const Choice& choice, T* 
   }
 }
 
+/// The first warp of each block makes the decisions, and keeps them in shared memory between tasks.
+/// Were every thread to make them, their state would crowd the streaming loops out of registers.
+template <class T>
+__device__ const Chooser& choose(BlockRow<T>& row, const Request& request) {
+  __shared__ Pack<char, sizeof(Chooser)> storage;
+  Chooser& shared = reinterpret_cast<Chooser&>(storage);
+  Located found{};
+  for (bool first = true;; first = false) {
+    if (warp_id() == 0) {
+      Chooser chooser = first ? Chooser(row, request, row.surveyed()) : shared;
+      chooser.advance(row, request, found);
+      __syncwarp();
+      if (lane_id() == 0) shared = chooser;
+    }
+    __syncthreads();
+    if (shared.task() == Chooser::Task::kNone) return shared;
+    // Both end with a barrier after their last look at their arguments.
+    if (shared.task() == Chooser::Task::kWeigh) {
+      row.weigh(shared.scale(), shared.to_weigh());
+    } else {
+      found = row.locate(shared.scale(), shared.search());
+    }
+  }
+}
+
 template <class T>
 __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
@@ -65,14 +90,19 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && cluster_size() > 1;
   if (threadIdx.x == 0 && (leads || !relayed)) request = args.request(b);
-  if (!args.probabilities) row.probe();
+  const float guess = args.probabilities ? 0 : row.probe();
   if (relayed) {
     cluster_sync();
     if (threadIdx.x == 0 && !leads) request = in_block(0, request);
   }
   __syncthreads();
 
-  const Choice choice = choose(row, request);
+  Choice choice;
+  if (request.reads_row()) {
+    row.survey(request.survey_plan(), guess);
+    const Chooser& chooser = choose(row, request);
+    if (threadIdx.x == 0 || args.goal == Goal::kKeptSet) choice = chooser.choice(row, request);
+  }
   if (threadIdx.x == 0 && leads) args.finish(b, request, choice);
   if (args.goal == Goal::kKeptSet) write_kept(row.slice(), choice, args.kept.row<T>(b));
   if (cluster_size() > 1) cluster_sync();

@@ -58,7 +58,7 @@ struct SortArgs {
   template <class Team, class T>
   NGRAMOPS_TEAM void screen(int64_t b, const Request& request) const {
     const T* row = sample.in.row<const T>(b);
-    const int32_t width = request.live && request.valid ? static_cast<int32_t>(sample.in.width) : 0;
+    const int32_t width = request.reads_row() ? static_cast<int32_t>(sample.in.width) : 0;
     uint64_t total = 0, best = kLastRank;
     NGRAMOPS_UNROLL_8
     for (int32_t i = Team::rank(); i < width; i += Team::size()) {

@@ -58,27 +58,24 @@ class BlockHistogram {
     if (threadIdx.x % kSharing == 0) octaves_[threadIdx.x / kSharing] = sum;
   }
 
-  /// After a barrier over the `blocks` that have parts: the cluster's, or this one alone.
+  /// For one warp, after a barrier over the `blocks` that have parts: the cluster's, or this one.
   __device__ void sum_blocks(const Scale& scale, int blocks) {
-    if (cuda::warp_id() == 0) {
-      const auto weight_at = [&](int depth) {
-        const int octave = scale.top - min_of(depth, kOctaves - 1);
-        const uint64_t sum =
-            over_blocks(blocks, [&](const BlockHistogram& part) { return part.octaves_[octave]; });
-        return depth < kOctaves ? Weight{sum} << scale.shift(depth) : 0;
-      };
-      const int depth = 2 * cuda::lane_id();
-      const Weight upper = weight_at(depth), lower = weight_at(depth + 1);
-      const Weight through = cuda::warp_running_sum(upper + lower);
-      running_[depth] = through - lower;
-      running_[depth + 1] = through;
-    }
-    __syncthreads();
+    const auto weight_at = [&](int depth) {
+      const int octave = scale.top - min_of(depth, kOctaves - 1);
+      const uint64_t sum = over_blocks(blocks, [&](const BlockHistogram& part) { return part.octaves_[octave]; });
+      return depth < kOctaves ? Weight{sum} << scale.shift(depth) : 0;
+    };
+    const int depth = 2 * cuda::lane_id();
+    const Weight upper = weight_at(depth), lower = weight_at(depth + 1);
+    const Weight through = cuda::warp_running_sum(upper + lower);
+    running_[depth] = through - lower;
+    running_[depth + 1] = through;
+    __syncwarp();
   }
 
   __device__ Weight total() const { return running_[kOctaves - 1]; }
 
-  /// Every warp works it out for itself, which needs no barrier.
+  /// For the same warp.
   __device__ Spot spot(const Scale& scale, int blocks, Weight target) {
     const int lane = cuda::lane_id();
     const auto short_of = [&](int first) {

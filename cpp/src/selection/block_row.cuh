@@ -15,6 +15,7 @@ struct SelectionMemory {
   BlockHistogram histogram;
   BlockSearch search;
   uint32_t best_key, bound_key;
+  Scale guessed;
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 
@@ -44,7 +45,8 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64
                        SelectionLaunch<Args>{args, grid.note_shift});
 }
 
-/// Blocks read each other's memory, so a kernel must call `cluster_sync` after its last use of
+/// All the cluster's threads call `survey`, `weigh` and `locate`; one warp of each block calls the
+/// rest. Blocks read each other's memory, so a kernel must call `cluster_sync` after its last use of
 /// this.
 template <class T>
 class BlockRow {
@@ -58,70 +60,82 @@ class BlockRow {
 
   __device__ const BlockSlice<T>& slice() const { return slice_; }
   __device__ const Ranking<T>& ranking() const { return slice_.ranking; }
-  __device__ const Scale& scale() const { return scale_; }
   __device__ int32_t id(uint32_t position) const { return position - slice_.row.begin; }
 
-  /// Reads the sample that `survey` guesses from. Every warp takes the same one.
-  __device__ void probe() {
+  /// A typical large value, for `survey` to guess its scale from. Every warp finds the same one.
+  __device__ float probe() const {
     using Part = Chunk<T>;
     const uint32_t first = slice_.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan;
     const T top = slice_.row.template load<1>(first + cuda::lane_id() * Part::kPerPack).max(4);
     const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(top))));
-    best_ = seen > -kInfinity ? seen : 0;
+    return seen > -kInfinity ? seen : 0;
   }
 
-  __device__ float survey(const SurveyPlan& plan) {
-    scale_ = Scale::around(best_, plan.factor, plan.probabilities);
-    weighed_ = plan.factor > 0 && scale_.source != Source::kFarLogits;
+  __device__ void survey(const SurveyPlan& plan, float guess) {
+    const Scale scale = Scale::around(guess, plan.factor, plan.probabilities);
+    weighed_ = plan.factor > 0 && scale.source != Source::kFarLogits;
+    if (threadIdx.x == 0) memory().guessed = scale;
     const T top = slice_.scan([&](const Chunk<T>& chunk, bool uniform) {
       if (!weighed_) return;
-      plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale_)
-                         : histogram().template add<Source::kLogits>(chunk, uniform, scale_);
+      plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
+                         : histogram().template add<Source::kLogits>(chunk, uniform, scale);
     });
     const uint32_t key = cuda::warp_min(key_or_nan(top));
     if (cuda::lane_id() == 0) atomicMin(&memory().best_key, key);
-    if (plan.top_k > 1) bound_candidates(plan.top_k);
+    const uint32_t bound = plan.top_k > 1 ? bound_candidates(plan.top_k) : 0;
+    if (threadIdx.x == 0) memory().bound_key = bound;
     if (weighed_) {
       __syncthreads();
-      histogram().sum_octaves(scale_);
+      histogram().sum_octaves(scale);
     }
     cuda::cluster_sync();
+  }
 
-    const int block = cuda::lane_id() & (cuda::cluster_size() - 1);
-    const SelectionMemory& theirs = cuda::in_block(block, memory());
-    const uint32_t bound = plan.top_k > 1 ? theirs.bound_key : 0;
+  /// What the cluster's survey found.
+  __device__ Survey surveyed() const {
+    const SelectionMemory& theirs = cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory());
     const uint32_t best_key = cuda::warp_min(theirs.best_key);
-    bound_key_ = max_of(cuda::warp_max(bound), best_key);
-    // Padding looks like -inf, and a maximum hides what shares a chunk with a NaN.
-    if (bound_key_ == 0 || bound_key_ >= key_of(negative_infinity<T>())) bound_key_ = kLastKey;
-    best_ = to_float(value_of_key<T>(best_key));
-    weighed_limit_ = ranking().last_above(plan.floor());
-    if (!weighed_ || !scale_.adopt(best_)) scale_.factor = 0;
-    parts_ = 0;
-    return best_;
+    uint32_t bound = max_of(cuda::warp_max(theirs.bound_key), best_key);
+    // Padding looks like -inf, and a NaN hides the maximum of its chunk.
+    if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
+    Survey found{to_float(value_of_key<T>(best_key)),
+                 {Rank{best_key} << ranking().position_bits, ranking().last_of_key(bound)},
+                 memory().guessed};
+    if (!weighed_ || !found.scale.adopt(found.best)) found.scale.factor = 0;
+    return found;
   }
 
-  __device__ RankRange candidates() const {
-    return {best_ == best_ ? ranking().first_with(best_) : 0, ranking().last_of_key(bound_key_)};
-  }
-
-  __device__ Weight weigh(float factor, Rank limit) {
-    int parts = parts_ ? parts_ : cuda::cluster_size();
-    if (factor != scale_.factor || limit != weighed_limit_) {
-      scale_ = Scale::around(best_, factor, scale_.source == Source::kProbabilities);
-      weighed_limit_ = limit;
-      parts = weigh_afresh({ranking().first_with(best_), limit});
-      parts_ = 0;
+  __device__ void weigh(const Scale& scale, RankRange range) {
+    if (weighed_) {
+      cuda::cluster_sync();  // Other blocks may still be reading the last histogram.
+      histogram().clear();
+      __syncthreads();
     }
-    if (parts_ == 0) histogram().sum_blocks(scale_, parts);
-    parts_ = parts;
+    weighed_ = true;
+    summed_ = false;
+    whole_ = memory().search.holds(range);
+    if (whole_) {
+      memory().search.for_each_held(range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
+    } else {
+      weigh_chunks(scale, range.last);
+    }
+    __syncthreads();
+    histogram().sum_octaves(scale);
+    whole_ ? __syncthreads() : cuda::cluster_sync();
+  }
+
+  __device__ Weight total(const Scale& scale) {
+    if (!summed_) histogram().sum_blocks(scale, parts());
+    summed_ = true;
     return histogram().total();
   }
 
-  __device__ Spot spot(Weight target) const { return histogram().spot(scale_, parts_, target); }
+  __device__ Spot spot(const Scale& scale, Weight target) const {
+    return histogram().spot(scale, parts(), target);
+  }
 
-  __device__ Located locate(const Search& search) const {
-    return memory().search.locate(slice_, scale_, search);
+  __device__ Located locate(const Scale& scale, const Search& search) const {
+    return memory().search.locate(slice_, scale, search);
   }
 
  private:
@@ -132,7 +146,7 @@ class BlockRow {
 
   /// Finds a key that this block's share of the top k reaches, by bisecting over the threads'
   /// notes.
-  __device__ void bound_candidates(int32_t top_k) const {
+  __device__ uint32_t bound_candidates(int32_t top_k) const {
     const int share = ceil_div(top_k, cuda::cluster_size());
     const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
     const uint32_t mine = slice_.nth_note(each);
@@ -141,38 +155,19 @@ class BlockRow {
     for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
       if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
     }
-    if (threadIdx.x == 0) memory().bound_key = ((bound + 1) << (8 * sizeof(T) - 16)) - 1;
+    return ((bound + 1) << (8 * sizeof(T) - 16)) - 1;
   }
 
-  /// Returns how many blocks have parts of the histogram.
-  __device__ int weigh_afresh(RankRange range) {
-    if (weighed_) {
-      cuda::cluster_sync();  // Other blocks may still be reading the last one.
-      histogram().clear();
-      __syncthreads();
-    }
-    weighed_ = true;
-    const bool held = memory().search.holds(range);
-    if (held) {
-      memory().search.for_each_held(
-          range, [&](Rank rank) { histogram().add(scale_.level(ranking().value(rank))); });
-    } else {
-      weigh_chunks(range.last);
-    }
-    __syncthreads();
-    histogram().sum_octaves(scale_);
-    held ? __syncthreads() : cuda::cluster_sync();
-    return held ? 1 : cuda::cluster_size();
-  }
+  __device__ int parts() const { return whole_ ? 1 : cuda::cluster_size(); }
 
-  __device__ void weigh_chunks(Rank limit) const {
-    const int lowest = scale_.lowest_bin();
-    const float least = max_of(ranking().value(limit), scale_.values(lowest, lowest).low);
+  __device__ void weigh_chunks(const Scale& scale, Rank limit) const {
+    const int lowest = scale.lowest_bin();
+    const float least = max_of(ranking().value(limit), scale.values(lowest, lowest).low);
     slice_.for_each_chunk(
         [&](float top) { return top >= least; },
         [&](uint32_t first, bool uniform, T top) {
           if (uniform && slice_.span_of(top, first, Chunk<T>::kSize).last <= limit) {
-            return histogram().add(scale_.level(to_float(top)), Chunk<T>::kSize);
+            return histogram().add(scale.level(to_float(top)), Chunk<T>::kSize);
           }
           const Chunk<T> chunk = slice_.row.load(first);
           const float cut = ranking().value(limit);
@@ -181,19 +176,16 @@ class BlockRow {
           for (int i = 0; i < Chunk<T>::kSize; ++i) {
             const float value = chunk[i];
             if (value >= least && (value > cut || first + Chunk<T>::offset(i) <= last_tie)) {
-              histogram().add(scale_.level(value));
+              histogram().add(scale.level(value));
             }
           }
         });
   }
 
   BlockSlice<T> slice_;
-  float best_ = 0;  ///< Before the survey, a guess.
-  uint32_t bound_key_ = 0;
-  Scale scale_;
-  Rank weighed_limit_ = 0;
   bool weighed_ = false;  ///< The histogram is not clear.
-  int parts_ = 0;         ///< Blocks that hold it, once they have been summed.
+  bool whole_ = false;    ///< Each block holds all of it, not a part.
+  bool summed_ = false;
 };
 
 }  // namespace ngramops::detail

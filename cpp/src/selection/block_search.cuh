@@ -92,13 +92,10 @@ class BlockSearch {
       const bool held = holds(range) || gather(slice, range, next);
       __syncthreads();
       if (threadIdx.x < kDigits) digits_[threadIdx.x] = 0;
-      if (threadIdx.x == 0) few_count_ = 0;
+      if (threadIdx.x == 0) few_count_ = 0, found_ = {search.range.last, passed};
       __syncthreads();
       if (held) {
-        if (pick_few(range, measure)) {
-          const Located found = order_few(search.target - passed);
-          return {min_of(found.rank, search.range.last), passed + found.through};
-        }
+        if (pick_few(range, measure)) return order_few(search.target, passed);
         range = whole_extent(false);
       }
 
@@ -125,7 +122,10 @@ class BlockSearch {
       }
       __syncthreads();
       const int digit = find_digit(held ? digits_ : merged_, search.target, passed);
-      if (digit < 0) return {search.range.last, passed};
+      if (digit < 0) {
+        __syncthreads();
+        return found_;
+      }
       range = range.within({(lowest + digit) << shift, ((lowest + digit + 1) << shift) - 1});
     }
   }
@@ -166,21 +166,18 @@ class BlockSearch {
     return few_count_ <= kFew;
   }
 
-  /// Each lane sums what ranks at or before two of the few.
-  __device__ Located order_few(uint64_t target) const {
-    const uint32_t count = few_count_, lane = cuda::lane_id();
-    const Rank first = lane < count ? few_[lane] : kLastRank;
-    const Rank second = lane + kFew / 2 < count ? few_[lane + kFew / 2] : kLastRank;
-    uint32_t through_first = 0, through_second = 0;
-#pragma unroll 4
-    for (uint32_t i = 0; i < count; ++i) {
-      if (few_[i] <= first) through_first += few_measures_[i];
-      if (few_[i] <= second) through_second += few_measures_[i];
+  /// Each lane holds two of the few, and each warp finds the running measure at some of them.
+  __device__ Located order_few(uint64_t target, uint64_t passed) {
+    const uint32_t count = few_count_, low = cuda::lane_id(), high = low + cuda::kWarpSize;
+    const Rank first = low < count ? few_[low] : kLastRank, second = high < count ? few_[high] : kLastRank;
+    for (uint32_t i = cuda::warp_id(); i < count; i += kSelectWarps) {
+      const Rank rank = few_[i];
+      const uint64_t through = passed + cuda::warp_sum((first <= rank ? few_measures_[low] : 0) +
+                                                       (second <= rank ? few_measures_[high] : 0));
+      if (low == 0 && through >= target && through - few_measures_[i] < target) found_ = {rank, through};
     }
-    const bool by_first = through_first >= target, by_second = through_second >= target;
-    return {
-        cuda::warp_min(min_of(by_first ? first : kLastRank, by_second ? second : kLastRank)),
-        cuda::warp_min(min_of(by_first ? through_first : ~0u, by_second ? through_second : ~0u))};
+    __syncthreads();
+    return found_;
   }
 
   /// The digit at which `passed` and the sums reach `target`, or -1. Adds the earlier ones to
@@ -207,6 +204,7 @@ class BlockSearch {
   Rank list_[kListSize];
   alignas(16) uint64_t digits_[kDigits], merged_[kDigits];
   RankRange held_[2], extents_[kSelectWarps];
+  Located found_;
   Rank few_[kFew];
   uint32_t few_measures_[kFew];
   uint32_t own_count_, size_, few_count_;

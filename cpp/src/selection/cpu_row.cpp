@@ -17,34 +17,31 @@ CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
       positions_(std::make_unique_for_overwrite<uint32_t[]>(width)),
       bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)) {}
 
-void CpuRow::open(const void* row) {
+Survey CpuRow::survey(const void* row, const SurveyPlan& plan) {
   values_ = dtype_ == DType::kFloat32 ? static_cast<const float*>(row) : widened_.get();
   if (dtype_ != DType::kFloat32) {
     with_simd_level(
         [&](auto level) { SelectionKernels<level>::widen(row, dtype_, width_, widened_.get()); });
   }
   held_[0] = held_[1] = {};
-  scale_ = {};
-}
+  last_usable_ = ranking_.last_above(plan.floor());
 
-float CpuRow::survey(const SurveyPlan& plan) {
-  plan_ = plan;
+  float best = 0;
   // The kth largest of a few times k groups' maxima is a close lower bound on the kth value.
   const int64_t groups = round_up<int64_t>(4 * int64_t{plan.top_k} + 1, kTileColumns);
   groups_.resize(std::min(groups, maxima_count_));
   const bool has_nan = with_simd_level([&](auto level) {
     using Kernels = SelectionKernels<level>;
     const bool unordered = Kernels::column_maxima(values_, width_, maxima_.get());
-    best_ = Kernels::fold(maxima_.get(), maxima_count_, std::ssize(groups_), groups_.data());
+    best = Kernels::fold(maxima_.get(), maxima_count_, std::ssize(groups_), groups_.data());
     return unordered;
   });
-  float bound = plan.top_k <= 1 ? best_ : -kInfinity;
+  float bound = plan.top_k <= 1 ? best : -kInfinity;
   if (plan.top_k > 1 && plan.top_k <= std::ssize(groups_)) {
     std::ranges::nth_element(groups_, groups_.begin() + plan.top_k - 1, std::greater{});
     bound = groups_[plan.top_k - 1];
   }
-  candidates_ = ranking_.covering({bound == -kInfinity ? kNaN : bound, best_});
-  return has_nan ? kNaN : best_;
+  return {has_nan ? kNaN : best, ranking_.covering({bound == -kInfinity ? kNaN : bound, best}), {}};
 }
 
 std::span<Rank> CpuRow::members(RankRange range, RankRange next) {
@@ -66,54 +63,50 @@ std::span<Rank> CpuRow::members(RankRange range, RankRange next) {
   return {members_.data(), count};
 }
 
-Weight CpuRow::weigh(float factor, Rank limit) {
-  if (factor == scale_.factor && limit == weighed_limit_) return running_[kOctaves - 1];
-  scale_ = Scale::around(best_, factor, plan_.probabilities);
-  weighed_limit_ = limit;
+void CpuRow::weigh(const Scale& scale, RankRange range) {
   uint64_t* bins = bins_.get();
-  const int lowest = scale_.lowest_bin();
-  std::fill(bins + (plan_.probabilities ? lowest - kBinsPerOctave : 0),
-            bins + (scale_.top + 1) * kBinsPerOctave, 0);
+  const int lowest = scale.lowest_bin();
+  std::fill(bins + (scale.source == Source::kProbabilities ? lowest - kBinsPerOctave : 0),
+            bins + (scale.top + 1) * kBinsPerOctave, 0);
   int depths = kOctaves;
-  if (limit == ranking_.last_above(plan_.floor()) && scale_.source != Source::kFarLogits) {
+  if (range.last == last_usable_ && scale.source != Source::kFarLogits) {
     with_simd_level(
-        [&](auto level) { SelectionKernels<level>::add_levels(values_, width_, scale_, bins); });
+        [&](auto level) { SelectionKernels<level>::add_levels(values_, width_, scale, bins); });
   } else {
-    const Rank last = std::min(limit, ranking_.last_with(scale_.values(lowest, lowest).low));
+    range.last = std::min(range.last, ranking_.last_with(scale.values(lowest, lowest).low));
     depths = 0;
-    for (const Rank rank : members({ranking_.first_with(best_), last})) {
-      const Level level = scale_.level(ranking_.value(rank));
+    for (const Rank rank : members(range)) {
+      const Level level = scale.level(ranking_.value(rank));
       bins[level.bin] += level.mantissa;
-      depths = std::max(depths, scale_.depth(level.bin) + 1);
+      depths = std::max(depths, scale.depth(level.bin) + 1);
     }
   }
   uint32_t multipliers[kBinsPerOctave];
-  for (int i = 0; i < kBinsPerOctave; ++i) multipliers[i] = scale_.multiplier(i);
+  for (int i = 0; i < kBinsPerOctave; ++i) multipliers[i] = scale.multiplier(i);
   Weight total = 0;
   for (int depth = 0; depth < kOctaves; ++depth) {
-    const uint64_t* octave = bins + (scale_.top - depth) * kBinsPerOctave;
+    const uint64_t* octave = bins + (scale.top - depth) * kBinsPerOctave;
     uint64_t sum = 0;
     for (int i = 0; depth < depths && i < kBinsPerOctave; ++i) sum += octave[i] * multipliers[i];
-    running_[depth] = total += Weight{sum} << scale_.shift(depth);
+    running_[depth] = total += Weight{sum} << scale.shift(depth);
   }
-  return total;
 }
 
-Spot CpuRow::spot(Weight target) const {
+Spot CpuRow::spot(const Scale& scale, Weight target) const {
   const int depth = std::lower_bound(running_, running_ + kOctaves - 1, target) - running_;
   Weight before = depth ? running_[depth - 1] : 0;
-  uint32_t bin = (scale_.top - depth + 1) * kBinsPerOctave - 1;
+  uint32_t bin = (scale.top - depth + 1) * kBinsPerOctave - 1;
   for (; bin % kBinsPerOctave != 0; --bin) {
-    const Weight through = before + scale_.weight(bin, bins_[bin]);
+    const Weight through = before + scale.weight(bin, bins_[bin]);
     if (through >= target) break;
     before = through;
   }
   return {bin, bins_[bin], before};
 }
 
-Located CpuRow::locate(const Search& search) {
+Located CpuRow::locate(const Scale& scale, const Search& search) {
   std::span<Rank> ranks = members(search.range, search.next);
-  const auto measure = [&](Rank rank) { return search.measure(scale_, ranking_.value(rank)); };
+  const auto measure = [&](Rank rank) { return search.measure(scale, ranking_.value(rank)); };
   uint64_t passed = 0;
   // Halve the ranks until they are in order, as equal values are from the start.
   while (!std::ranges::is_sorted(ranks)) {

@@ -14,17 +14,15 @@ class CpuRow {
  public:
   CpuRow(int64_t width, DType dtype, bool prefers_last = false);
 
-  void open(const void* row);
   const float* values() const { return values_; }
   const Ranking<float>& ranking() const { return ranking_; }
-  const Scale& scale() const { return scale_; }
   static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
 
-  float survey(const SurveyPlan& plan);
-  RankRange candidates() const { return candidates_; }
-  Weight weigh(float factor, Rank limit);
-  Spot spot(Weight target) const;
-  Located locate(const Search& search);
+  Survey survey(const void* row, const SurveyPlan& plan);
+  void weigh(const Scale& scale, RankRange range);
+  Weight total(const Scale&) const { return running_[kOctaves - 1]; }
+  Spot spot(const Scale& scale, Weight target) const;
+  Located locate(const Scale& scale, const Search& search);
 
   /// The ranks in the range, in no order. They last until the next call.
   std::span<Rank> members(RankRange range, RankRange next = {});
@@ -40,12 +38,9 @@ class CpuRow {
   std::vector<Rank> members_;
 
   const float* values_ = nullptr;
-  SurveyPlan plan_;
-  float best_ = 0;
-  RankRange candidates_, held_[2];
+  Rank last_usable_ = 0;
+  RankRange held_[2];
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
-  Scale scale_;
-  Rank weighed_limit_ = 0;
   Weight running_[kOctaves];
 };
 

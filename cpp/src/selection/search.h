@@ -3,11 +3,11 @@
 //
 // A back end offers it as a row class (CpuRow, BlockRow) with these members:
 //
-//   survey(plan)          reads the row and returns its maximum, or NaN if it holds one
-//   candidates()          ranks among which the first `plan.top_k` lie
-//   weigh(factor, limit)  builds the histogram of ranks up to `limit`, and returns their weight
-//   spot(target)          the bin of that histogram where the running weight reaches `target`
-//   locate(search)        the element itself
+//   survey(...)            reads the row
+//   weigh(scale, range)    builds the histogram of those ranks
+//   total(scale)           its weight
+//   spot(scale, target)    its bin where the running weight reaches `target`; after `total`
+//   locate(scale, search)  the element itself
 #pragma once
 
 #include "selection/weights.h"
@@ -21,6 +21,12 @@ struct SurveyPlan {
 
   /// Only values above it can be chosen.
   NGRAMOPS_HOST_DEVICE float floor() const { return probabilities ? 0 : -kInfinity; }
+};
+
+struct Survey {
+  float best;            ///< The maximum, or NaN if the row holds one.
+  RankRange candidates;  ///< The first `top_k` ranks are among them.
+  Scale scale;           ///< Unless its factor is 0, the whole row has been weighed on it.
 };
 
 struct Spot {

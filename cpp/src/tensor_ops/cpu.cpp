@@ -42,9 +42,7 @@ Rows with_unit_step(Rows rows, std::vector<uint64_t>& storage) {
 
 template <class T>
 void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
-  row.open(in);
-  row.survey({.top_k = args.k});
-  const std::span<Rank> ranks = row.members(row.candidates());
+  const std::span<Rank> ranks = row.members(row.survey(in, {.top_k = args.k}).candidates);
   const auto end = ranks.begin() + args.k;
   std::ranges::nth_element(ranks, end);
   // Positions are flipped in that order, so they too sort ascending.

@@ -158,9 +158,9 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   take_turn();
   BlockRow<T> row({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
                   launch.note_shift);
-  row.survey({.top_k = args.k});
-  RankRange kept = row.candidates();
-  kept.last = row.locate({kept, static_cast<uint64_t>(args.k)}).rank;
+  row.survey({.top_k = args.k}, 0);
+  RankRange kept = row.surveyed().candidates;
+  kept.last = row.locate({}, {kept, static_cast<uint64_t>(args.k)}).rank;
   // Positions are flipped in that order, so they too sort ascending.
   const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
   const Results<T> results(args, r);
