@@ -1,7 +1,7 @@
 """The one path from a Python op to its kernel.
 
-An op describes its outputs and ends in `call`. Eager mode, torch.compile and JAX each implement that
-call once, with no code for single ops.
+An op describes its outputs and ends in `call`. Eager mode, torch.compile and JAX each implement
+that call once, with no code for single ops.
 """
 
 import operator
@@ -41,7 +41,7 @@ class Op:
     `outputs` gives each output's shape and dtype from the arguments. It must accept wrong ones too,
     because the kernel is what refuses them. There is one output, returned bare, unless `result`
     makes the return value from `count` of them (None: any number). Argument `like` gives the
-    framework and the device. `scratch` gives the bytes of a workspace to pass last, if one is needed.
+    framework and the device. `scratch` gives the bytes of a workspace to pass last, or None.
     """
 
     def __init__(
@@ -106,7 +106,8 @@ def call(
     if torch is not None and torch.compiler.is_compiling():
         from ngramops import _torch_compile
 
-        return _torch_compile.call(op, arguments, out, stream, writes, unseeded)
+        if _torch_compile.is_traced(arguments[op.like]):
+            return _torch_compile.call(op, arguments, out, stream, writes, unseeded)
     framework = framework_of(arguments[op.like])
     if framework is JAX:
         from ngramops import _jax

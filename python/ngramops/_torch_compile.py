@@ -1,0 +1,145 @@
+"""`call` under torch.compile: one custom op, which serves every op of the library.
+
+The graph allocates the outputs, and the custom op writes them, so that an in-place call is an
+ordinary mutation that the compiler can leave in place. Dynamo runs imports for real, so the first
+traced call registers the op.
+"""
+
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import has_static_value
+
+from ngramops import _call
+from ngramops._arrays import TORCH, Array, Stream
+from ngramops._call import Arguments, Op
+from ngramops._prepared import Prepared, by_serial
+
+_WORD = 2**32
+
+_library = torch.library.Library("ngramops", "DEF")
+_library.define(
+    "run(Tensor(a!)[] writes, Tensor[] reads, str op, str kinds, int outputs,"
+    " SymInt[] integers, float[] reals, str[] words) -> ()",
+    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
+)
+
+
+def _run(
+    writes: list[Array],
+    reads: list[Array],
+    op: str,
+    kinds: str,
+    outputs: int,
+    integers: list[int],
+    reals: list[float],
+    words: list[str],
+) -> None:
+    """Undoes `_Packed`, and runs the kernel. The last `outputs` values are its outputs."""
+    read, integer = iter(reads).__next__, iter(integers).__next__
+    real, word = iter(reals).__next__, iter(words).__next__
+    values: list[Any] = []
+    for kind in kinds:
+        match kind:
+            case "w":
+                values.append(writes[integer()])
+            case "r":
+                values.append(read())
+            case "i":
+                values.append(integer() * _WORD + integer())
+            case "f":
+                values.append(real())
+            case "F":
+                values.append(read().item())
+            case "s":
+                values.append(word())
+            case "p":
+                values.append(by_serial[integer()])
+            case _:
+                values.append(None)
+    split = len(values) - outputs
+    _call.run(_call.OPS[op], TORCH, tuple(values[:split]), tuple(values[split:]), None)
+
+
+_library.impl("run", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("ngramops::run", lambda *_, **__: None, lib=_library)
+
+
+class _Packed:
+    """A call's values, sorted into the lists that a schema can hold, with a letter for each."""
+
+    def __init__(self, op: Op, written: Arguments) -> None:
+        self.title = op.title
+        self.writes = [each for each in written if isinstance(each, torch.Tensor)]
+        self.reads: list[Array] = []
+        self.integers: list[int] = []
+        self.reals: list[float] = []
+        self.words: list[str] = []
+
+    def add(self, value: Any) -> str:
+        if value is None:
+            return "-"
+        if isinstance(value, torch.Tensor):
+            return self._add_tensor(value)
+        if isinstance(value, int | torch.SymInt):
+            high = value // _WORD  # A seed may not fit the schema's signed 64 bits.
+            self.integers += [high, value - high * _WORD]
+            return "i"
+        if isinstance(value, float | torch.SymFloat):
+            if has_static_value(value):
+                self.reals.append(value)
+                return "f"
+            # A float that varies is compiled in unless it only takes part in tensor arithmetic.
+            self.reads.append(torch.ones((), dtype=torch.float64, device="cpu") * value)
+            return "F"
+        if isinstance(value, str):
+            self.words.append(value)
+            return "s"
+        if isinstance(value, Prepared):
+            self.integers.append(value._serial)
+            return "p"
+        raise TypeError(
+            f"{self.title}: compiled code must pass tensors and Python numbers, "
+            f"got {type(value).__name__}"
+        )
+
+    def _add_tensor(self, tensor: Array) -> str:
+        # By the time the kernel runs, the compiler has turned grad mode off.
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{self.title}: an argument requires grad, and the result would have none; "
+                "detach it, or use torch.no_grad()"
+            )
+        for index, written in enumerate(self.writes):
+            if tensor is written:
+                self.integers.append(index)
+                return "w"
+        self.reads.append(tensor)
+        return "r"
+
+
+def is_traced(array: Array) -> bool:
+    """`is_compiling` also holds for other frameworks' arrays, and while other threads compile."""
+    return isinstance(array, torch.Tensor) and (
+        torch.compiler.is_dynamo_compiling() or is_fake(array)
+    )
+
+
+def call(
+    op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments, unseeded: bool
+) -> Any:
+    if unseeded:
+        raise ValueError(f"{op.title}: compiled code needs uniform, or a seed and an offset")
+    if stream is not None:
+        raise ValueError(f"{op.title}: compiled code runs on torch's current stream; omit stream")
+    if out is None:
+        like, described = arguments[op.like], op.describe(arguments)
+        outputs = tuple([like.new_empty(shape, dtype=getattr(torch, t)) for shape, t in described])
+    else:
+        outputs = op.unpack(out)
+    packed = _Packed(op, (*outputs, *writes))
+    kinds = "".join([packed.add(value) for value in (*arguments, *outputs)])
+    numbers = (packed.integers, packed.reals, packed.words)
+    torch.ops.ngramops.run(packed.writes, packed.reads, op.name, kinds, len(outputs), *numbers)
+    return op.pack(outputs)
