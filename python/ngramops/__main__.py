@@ -1,0 +1,107 @@
+"""`python -m ngramops`: a short decode loop on each device at hand. It needs only NumPy.
+
+The toy model's logits are its n-gram embedding, so each step hashes, masks and samples.
+"""
+
+import importlib
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ngramops
+from ngramops._arrays import Array
+
+VOCAB = 32_768
+PROMPTS = (101, 202)
+STEPS = 12
+
+
+class Device(NamedTuple):
+    name: str
+    put: Callable[[Any], Array]
+    wait: Callable[[], None]
+
+
+CPU = Device("the CPU, with NumPy", np.array, lambda: None)
+
+
+def find_gpu() -> Device | None:
+    """The GPU, through torch or else CuPy, if one of them is installed with CUDA."""
+    try:
+        torch = importlib.import_module("torch")
+        if torch.cuda.is_available():
+            name = f"{torch.cuda.get_device_name()}, with torch"
+            return Device(name, lambda x: torch.tensor(x, device="cuda"), torch.cuda.synchronize)
+    except ImportError:
+        pass
+    try:
+        cupy = importlib.import_module("cupy")
+        return Device("the GPU, with CuPy", cupy.array, cupy.cuda.runtime.deviceSynchronize)
+    except ImportError:
+        return None
+
+
+def decode(device: Device, banned: list[list[int]]) -> tuple[list[list[int]], dict[str, float]]:
+    """Each prompt's new tokens, and each op's median microseconds."""
+    hash = ngramops.NgramHash.longcat(VOCAB, base_rows=61, n=3, k=2, eos_token=0)
+    trie = ngramops.TokenTrie(banned)
+    shape = (hash.num_rows, VOCAB // hash.columns)
+    weight = device.put(4 * np.random.default_rng(0).standard_normal(shape, np.float32))
+    table = device.put(np.full((len(PROMPTS), STEPS), -1, np.int32))
+    tokens = device.put(np.array(PROMPTS, np.int32))
+    times = defaultdict(list)
+
+    def timed(op: Callable[..., Array], *arguments: Any, **options: Any) -> Array:
+        start = time.perf_counter()
+        result = op(*arguments, **options)
+        device.wait()
+        times[op.__name__].append(1e6 * (time.perf_counter() - start))
+        return result
+
+    drawn = []
+    for step in range(STEPS):
+        past = {"table": table, "positions": step, "store": True}
+        logits = timed(ngramops.ngram_embedding, hash, weight, tokens[:, None], **past)[:, 0]
+        timed(ngramops.ban_phrases, logits, trie, table, ends=step + 1, out=logits)
+        tokens = timed(ngramops.sample, logits, top_p=0.9, seed=7, offset=step)
+        drawn.append(tokens.tolist())
+    rows = [list(row) for row in zip(*drawn, strict=True)]
+    return rows, {op: statistics.median(each) for op, each in times.items()}
+
+
+def show(title: str, device: Device, banned: list[list[int]]) -> list[list[int]]:
+    rows, times = decode(device, banned)
+    print(f"\n{title} on {device.name}:")
+    for prompt, row in zip(PROMPTS, rows, strict=True):
+        print(f"  {prompt} ->", *(f"{token:5}" for token in row))
+    print("  a step:", ", ".join(f"{op} {each:.0f} us" for op, each in times.items()))
+    return rows
+
+
+def main() -> int:
+    found = ngramops.backends()
+    cuda = f"{found.gpus} GPU(s)" if found.cuda else "not in this build"
+    print(f"ngramops {ngramops.__version__}")
+    print(f"CPU: {found.simd}, {ngramops.get_num_threads()} thread(s). CUDA: {cuda}.")
+
+    free = show(f"Sampling from {VOCAB:,} tokens", CPU, [])
+    banned = [free[0][2:4]]
+    on_cpu = show(f"With the phrase {banned[0]} banned", CPU, banned)
+    if found.gpus == 0:
+        return 0
+    gpu = find_gpu()
+    if gpu is None:
+        print("\nInstall torch or CuPy with CUDA to run this on the GPU too.")
+        return 0
+    same = show("The same", gpu, banned) == on_cpu
+    print("\nThe GPU drew the same tokens as the CPU." if same else "\nERROR: the tokens differ.")
+    return 0 if same else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
