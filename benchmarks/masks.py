@@ -15,6 +15,7 @@ from benchmarks.checks import same_on_cpu
 from benchmarks.sampling import CLIFF
 
 BATCHES = (1, 256)
+REPEATED = 48
 BIAS = 1.5
 REPETITION = 1.2
 
@@ -80,6 +81,8 @@ def history_trial(
         (bench.normal(batch, data.vocab_size(bench)), data.history(bench, kind, batch, length))
         for _ in range(bench.calls)
     ]
+    for _, history in inputs:  # Text repeats itself, so the look-ups have something to find.
+        history[:, -REPEATED:] = history[:, :REPEATED].clone()
     others = {"transformers": HISTORY_PEERS[op]} if op in HISTORY_PEERS else {}
     return Trial(partial(op, **options), inputs, same_on_cpu(), inputs[0][1].nbytes, others)
 
