@@ -1,0 +1,89 @@
+#include "embedding/geometry.h"
+
+#include "arrays.h"
+#include "masking/geometry.h"
+#include "selection/geometry.h"
+
+namespace ngramops::test {
+namespace {
+
+constexpr int64_t kInt32Max = std::numeric_limits<int32_t>::max();
+constexpr int64_t kExtents[] = {1, 2, 63, 64, 65, 1025, 151936, 1 << 22, kInt32Max};
+
+/// `parts` of `size` each cover `total`, and none is idle.
+testing::AssertionResult covers(int64_t parts, int64_t size, int64_t total) {
+  if (parts * size >= total && (parts - 1) * size < total) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << parts << " parts of " << size << " for " << total;
+}
+
+TEST(Geometry, TokenGridsCoverEveryTokenWithinTheirLimits) {
+  for (const int64_t extent : kExtents) {
+    for (const int64_t tokens : {extent, extent << 9}) {
+      for (const int64_t most_blocks : {1, 528}) {
+        for (const int64_t least : {0, 32}) {
+          const detail::TokenGrid grid = detail::plan_token_grid(tokens, most_blocks, least, 256);
+          EXPECT_TRUE(covers(grid.blocks, grid.per_block, tokens));
+          EXPECT_LE(grid.blocks, most_blocks);
+          EXPECT_GE(grid.per_block, least);
+          EXPECT_TRUE(grid.tile >= 1 && grid.tile <= 256) << grid.tile;
+        }
+      }
+    }
+  }
+}
+
+TEST(Geometry, TokenTilesAreEven) { EXPECT_EQ(detail::plan_token_grid(257, 1, 1, 256).tile, 129); }
+
+TEST(Geometry, MaskTilesCoverTheVocabularyAndFitTheirScratch) {
+  for (const int64_t batch : kExtents) {
+    for (const int64_t vocab : kExtents) {
+      for (const int64_t largest : {int64_t{4096}, detail::kMaxTile}) {
+        for (const int64_t edited : {int64_t{0}, vocab}) {
+          const detail::Appetite appetite{.largest_tile = largest, .logits_edited = edited};
+          const detail::TileGrid grid = detail::plan_tiles(batch, vocab, appetite, 528);
+          EXPECT_TRUE(covers(grid.tiles, grid.tile_size, vocab));
+          EXPECT_LE(grid.tile_size, largest);
+          EXPECT_EQ(grid.tile_size % 64, 0);
+        }
+      }
+    }
+  }
+}
+
+TEST(Geometry, MaskRowsAreCutOnlyForSmallBatchesWithManyEdits) {
+  const auto tiles = [](int64_t batch, int64_t edited) {
+    const detail::Appetite appetite{.largest_tile = detail::kMaxTile, .logits_edited = edited};
+    return detail::plan_tiles(batch, 151936, appetite, 528).tiles;
+  };
+  EXPECT_GT(tiles(1, 151936), 8);
+  EXPECT_EQ(tiles(1, 100), 1);
+  EXPECT_EQ(tiles(1024, 151936), 1);
+}
+
+TEST(Geometry, ClustersShrinkAsTheBatchGrows) {
+  const auto cluster = [](int64_t rows, int64_t row_bytes, int most) {
+    return detail::plan_cluster(rows, row_bytes, 8192, 264, most);
+  };
+  EXPECT_EQ(cluster(1, 300000, 8), 8);
+  EXPECT_EQ(cluster(64, 300000, 8), 4);
+  EXPECT_EQ(cluster(kInt32Max << 9, 300000, 8), 1);
+  EXPECT_EQ(cluster(1, 16384, 8), 2);
+  EXPECT_EQ(cluster(1, 300000, 1), 1);
+}
+
+TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
+  for (const int64_t rows : kExtents) {
+    for (const int64_t width : kExtents) {
+      for (const int most : {1, 2, 8}) {
+        const detail::SliceGrid grid = detail::plan_slices(rows, 4 * width, 132, most);
+        const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
+        EXPECT_TRUE(covers(grid.notes, step << grid.note_shift, 4 * width + 15));
+        EXPECT_LE(grid.cluster, most);
+        EXPECT_LE(grid.notes, 32);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ngramops::test
