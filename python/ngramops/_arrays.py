@@ -1,5 +1,6 @@
 """What the library needs from each array framework: its current stream, and new arrays."""
 
+import functools
 import sys
 from typing import Any, TypeAlias
 
@@ -47,7 +48,10 @@ class KnownFramework(Framework):
         return shape
 
     def dtype(self, array: Array) -> str:
-        return dtype_name(array.dtype)
+        try:
+            return _dtype_names[array.dtype]
+        except KeyError:
+            return _dtype_names.setdefault(array.dtype, dtype_name(array.dtype))
 
 
 class NumPy(KnownFramework):
@@ -120,18 +124,14 @@ def dtype_name(dtype: DType) -> str:
     """The name that NumPy and torch give the type. What is no type comes back as text."""
     if isinstance(dtype, str):
         return dtype
-    try:
-        return _dtype_names[dtype]
-    except (KeyError, TypeError):
-        pass
     if type(dtype).__module__ == "torch":
-        name = str(dtype).removeprefix("torch.")
-    elif isinstance(dtype, np.dtype | type):
-        name = np.dtype(dtype).name
-    else:
-        return repr(dtype)
-    _dtype_names[dtype] = name
-    return name
+        return str(dtype).removeprefix("torch.")
+    return _numpy_name(dtype) if isinstance(dtype, np.dtype | type) else repr(dtype)
+
+
+@functools.cache
+def _numpy_name(dtype: DType) -> str:
+    return str(np.dtype(dtype).name)
 
 
 def _numpy_dtype(name: str) -> DType:
@@ -155,7 +155,7 @@ def stream_handle(op: str, stream: Stream) -> int:
 
 
 def gpu_index(op: str, device: Any) -> int | None:
-    """The GPU that an index, a name such as "cuda:1", or a device object means; None for the CPU."""
+    """The GPU that an index, a name such as "cuda:1", or a device means; None for the CPU."""
     if isinstance(device, int | np.integer):
         return int(device)
     if hasattr(device, "id"):  # CuPy; JAX

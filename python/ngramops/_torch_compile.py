@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from ngramops import _call
-from ngramops._arrays import TORCH, Array, Stream
+from ngramops._arrays import TORCH, Array, Stream, dtype_name, dtype_of, framework_of, shape_of
 from ngramops._call import Arguments, Op
 from ngramops._prepared import Prepared, by_serial
 
@@ -64,6 +64,20 @@ def _run(
 
 _library.impl("run", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("ngramops::run", lambda *_, **__: None, lib=_library)
+
+
+def _shape_of(array: Array) -> Any:
+    return array.shape if isinstance(array, torch.Tensor) else framework_of(array).shape(array)
+
+
+def _dtype_of(array: Array) -> str:
+    is_tensor = isinstance(array, torch.Tensor)
+    return dtype_name(array.dtype) if is_tensor else framework_of(array).dtype(array)
+
+
+# The real ones read caches. Dynamo would guard on those, and recompile at each new entry.
+torch.compiler.substitute_in_graph(shape_of)(_shape_of)
+torch.compiler.substitute_in_graph(dtype_of)(_dtype_of)
 
 
 class _Packed:

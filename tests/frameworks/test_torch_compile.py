@@ -6,7 +6,7 @@ import ngramops as ng
 import numpy as np
 import pytest
 import torch
-from across_ops.calls import NAMES, Call, assert_same
+from across_ops.calls import NAMES, Bare, Call, assert_same
 from across_ops.draw import trie
 from devices import CUDA, needs_gpu
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -30,6 +30,7 @@ def assert_as_eager(function, call, device):
     assert_same([device.get(each) for each in call.effects(arrays, function(arrays))], call.run())
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", TRACEABLE)
 def test_every_op_compiles_once_for_all_shapes(device, name):
     call, counter = Call(name), CompileCounterWithBackend("aot_eager")
@@ -52,6 +53,22 @@ def test_numbers_that_vary_do_not_recompile(device, rng):
         if step == 3:
             settled = counter.frame_count
     assert counter.frame_count == settled
+
+
+def test_eager_calls_on_new_array_types_do_not_recompile():
+    counter, x = CompileCounterWithBackend("eager"), torch.eye(2)
+    function = compiled(lambda x: ng.cast(ng.add(x, x), torch.int8), counter)
+    for _ in range(2):
+        assert function(x).tolist() == [[2, 0], [0, 2]]
+        ng.argmax(x.numpy().view(type("Subclass", (np.ndarray,), {})))
+    assert counter.frame_count == 1
+
+
+def test_other_frameworks_arrays_break_the_graph_and_run():
+    x = np.eye(3, dtype=np.float32)
+    for array in (x, Bare(x)):
+        best = torch.compile(lambda x: ng.argmax(x), backend="eager")(array)
+        assert np.from_dlpack(best).tolist() == [0, 1, 2]
 
 
 def test_each_prepared_object_is_its_own(device):
