@@ -67,7 +67,7 @@ def _run_now(op: Op, arguments: Arguments, stream: Stream) -> Sequence[Array]:
             f"{op.title}: arrays must be alive and on one device; for shards, use jax.shard_map"
         )
     own = run(op, _OWN_ARRAYS, arguments, None, stream)
-    results: list[Array] = [jax.dlpack.from_dlpack(each) for each in own]
+    results: list[Array] = [jax.dlpack.from_dlpack(each, *like.devices()) for each in own]
     if _gpu_of(like) < 0:
         return results
     # JAX frees an array once its last reader is queued, trusting the order of its own stream. So a
