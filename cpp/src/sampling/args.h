@@ -11,6 +11,14 @@ namespace ngramops::detail {
 
 inline constexpr float kMaxTemperature = 1e30f;
 
+/// All that one row takes from the arguments.
+struct RowJob {
+  Request request;
+  int64_t slot, column;
+  StateView::Snapshot seen;
+  bool records;
+};
+
 struct SampleArgs {
   Matrix in;
   Goal goal = Goal::kToken;
@@ -26,38 +34,63 @@ struct SampleArgs {
   Ints slots{}, record{};
   StateView state{};
 
-  NGRAMOPS_HOST_DEVICE Request request(int64_t b) const {
-    const int64_t slot = steps ? slots[b] : b;
-    if (steps && !state.has(slot)) return {};
-    const int64_t k = steps ? state.top_k[slot] : top_k[b];
-    const float p = clamp_to(steps ? state.top_p[slot] : top_p[b], 0.0f, 1.0f);
-    const int64_t offset = steps ? state.next_column(slot) : random.offsets[b];
-    const float heat = clamp_to(temperature[b], 0.0f, kMaxTemperature);
-    const float least = clamp_to(min_p[b], 0.0f, 1.0f);
+  /// Whether `settle` reads memory that earlier work may be writing.
+  NGRAMOPS_HOST_DEVICE bool settles_from_arrays() const {
+    return steps | temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
+  }
+
+  // A job is filled in three parts, which a kernel gives to different warps. The last two need the
+  // first, and only `settle` is needed to start reading the row.
+
+  NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
+    job.slot = steps ? slots[b] : b;
+    job.request = {};
+    if (steps && !state.has(job.slot)) return;
+    const int64_t k = steps ? state.top_k[job.slot] : top_k[b];
+    const float p = clamp_to(steps ? state.top_p[job.slot] : top_p[b], 0.0f, 1.0f);
+    job.column = steps ? state.next_column(job.slot) : 0;
+    const float heat = steps ? 1 : clamp_to(temperature[b], 0.0f, kMaxTemperature);
+    const float least = steps ? 0 : clamp_to(min_p[b], 0.0f, 1.0f);
     const bool greedy = heat == 0 || p == 0;
-    return {.live = !steps || offset >= 0,
-            .valid = heat == heat && p == p && least == least && !random.is_nan(b) && in.width > 0,
-            .probabilities = probabilities,
-            .clips = clips,
-            .goal = goal,
-            .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
-            .temperature = greedy ? 1 : heat,
-            .top_p = p,
-            .min_p = least,
-            .factor = greedy ? kLog2E : min_of(kLog2E / heat, 3e38f),
-            .u = random.draw(b, slot, offset),
-            .slot = slot};
+    job.request = {.live = job.column >= 0,
+                   .valid = heat == heat && p == p && least == least && in.width > 0,
+                   .probabilities = probabilities,
+                   .cuts = p < 1 && !clips,
+                   .goal = goal,
+                   .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
+                   .temperature = greedy ? 1 : heat,
+                   .min_p = least,
+                   .factor = greedy ? kLog2E : min_of(kLog2E / heat, 3e38f),
+                   .top_p = Fraction::of(p == p ? p : 1)};
+  }
+
+  NGRAMOPS_HOST_DEVICE void draw(int64_t b, RowJob& job) const {
+    if (!job.request.live || goal == Goal::kKeptSet) return;
+    const Fraction u = random.draw(b, job.slot, steps ? job.column : random.offsets[b]);
+    job.request.u = clips && u.units != Request::kNoDraw ? u.times(job.request.top_p) : u;
+  }
+
+  NGRAMOPS_HOST_DEVICE void open_slot(int64_t b, RowJob& job) const {
+    if (steps && job.request.live) job.seen = state.snapshot(job.slot);
+    job.records = steps && job.request.live && record[b] != 0;
+  }
+
+  NGRAMOPS_HOST_DEVICE RowJob job(int64_t b) const {
+    RowJob whole{};
+    settle(b, whole);
+    draw(b, whole);
+    open_slot(b, whole);
+    return whole;
   }
 
   /// Stores all but the kept set. One thread calls it.
-  NGRAMOPS_HOST_DEVICE void finish(int64_t b, const Request& request, const Choice& choice) const {
+  NGRAMOPS_HOST_DEVICE void finish(int64_t b, const RowJob& job, const Choice& choice) const {
     if (goal == Goal::kKeptSet) return;
-    if (steps && request.live && record[b] != 0) {
+    if (job.records) {
       const bool drawn = choice.token >= 0;
-      const float decayed = state.decayed_top_p(request.slot, choice.token);
-      state.record(request.slot, choice.token,
+      state.record(job.slot, job.column, job.seen, choice.token,
                    drawn ? static_cast<float>(natural_log(choice.value)) : 0);
-      if (drawn) state.top_p.set(request.slot, decayed);
+      if (drawn) state.top_p.set(job.slot, job.seen.top_p_after(choice.token));
     }
     tokens.set(b, choice.token);
     if (goal != Goal::kTokenAndLogProbs) return;

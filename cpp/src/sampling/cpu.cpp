@@ -16,7 +16,7 @@ Choice choose(CpuRow& row, const void* scores, const Request& request) {
       found = row.locate(chooser.scale(), chooser.search());
     }
   }
-  return chooser.choice(row, request);
+  return chooser.choice(row, request, chooser.last());
 }
 
 template <class T>
@@ -47,9 +47,10 @@ void run_cpu(const SampleArgs& args) {
     CpuRow row(in.width, in.dtype);
     FloatTypes::with(in.dtype, [&]<class T>(T) {
       for (int64_t b = begin; b < end; ++b) {
-        const Request request = args.request(b);
+        const RowJob job = args.job(b);
+        const Request& request = job.request;
         const Choice choice = request.reads_row() ? choose(row, in.row<T>(b), request) : Choice{};
-        args.finish(b, request, choice);
+        args.finish(b, job, choice);
         if (args.goal == Goal::kKeptSet) {
           write_kept(row, choice, in.row<T>(b), args.kept.row<T>(b), in.width);
         }

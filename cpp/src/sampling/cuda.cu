@@ -67,7 +67,8 @@ __device__ const Chooser& choose(BlockRow<T>& row, const Request& request) {
       if (lane_id() == 0) shared = chooser;
     }
     __syncthreads();
-    if (shared.task() == Chooser::Task::kNone) return shared;
+    if (shared.task() == Chooser::Task::kNone || shared.task() == Chooser::Task::kPluck)
+      return shared;
     // Both end with a barrier after their last look at their arguments.
     if (shared.task() == Chooser::Task::kWeigh) {
       row.weigh(shared.scale(), shared.to_weigh());
@@ -80,32 +81,52 @@ __device__ const Chooser& choose(BlockRow<T>& row, const Request& request) {
 template <class T>
 __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
-  __shared__ Request request;
+  __shared__ RowJob job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();
   const bool leads = cluster_rank() == 0;
-  SelectionMemory::get().clear(true);
-  take_turn();
   BlockRow<T> row({args.in.row<const T>(b), args.in.width}, false, launch.note_shift);
+  SelectionMemory::get().clear();
+  SelectionMemory::get().histogram.clear();
+  SelectionMemory::get().histogram.tabulate(args.probabilities);
+
+  // Numbers are settled while the prior kernel runs.
+  const bool early = !args.settles_from_arrays();
+  if (!early) take_turn(), row.prefetch();
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
-  const bool relayed = args.steps && cluster_size() > 1;
-  if (threadIdx.x == 0 && (leads || !relayed)) request = args.request(b);
-  const float guess = args.probabilities ? 0 : row.probe();
+  const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
+  if (threadIdx.x == 0 && (leads || !relayed)) args.settle(b, job);
   if (relayed) {
     cluster_sync();
-    if (threadIdx.x == 0 && !leads) request = in_block(0, request);
+    if (threadIdx.x == 0 && !leads) job = in_block(0, job);
+    cluster_sync();
   }
   __syncthreads();
+  if (early) take_turn();
+  const auto complete_job = [&] {
+    if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
+    if (threadIdx.x == kSelectThreads - 1 - kWarpSize) args.open_slot(b, job);
+  };
 
   Choice choice;
-  if (request.reads_row()) {
-    row.survey(request.survey_plan(), guess);
-    const Chooser& chooser = choose(row, request);
-    if (threadIdx.x == 0 || args.goal == Goal::kKeptSet) choice = chooser.choice(row, request);
+  bool finishes = threadIdx.x == 0 && leads;
+  if (job.request.reads_row()) {
+    row.survey(job.request.survey_plan(), complete_job);
+    const Chooser& chooser = choose(row, job.request);
+    cluster_arrive();
+    Rank rank = chooser.last();
+    if (chooser.task() == Chooser::Task::kPluck) {
+      rank = row.pluck(chooser.scale(), chooser.search());
+      finishes = rank != kLastRank;
+    }
+    if (finishes || args.goal == Goal::kKeptSet) choice = chooser.choice(row, job.request, rank);
+  } else {
+    cluster_arrive();
+    if (finishes) args.open_slot(b, job);
   }
-  if (threadIdx.x == 0 && leads) args.finish(b, request, choice);
+  if (finishes) args.finish(b, job, choice);
   if (args.goal == Goal::kKeptSet) write_kept(row.slice(), choice, args.kept.row<T>(b));
-  if (cluster_size() > 1) cluster_sync();
+  cluster_wait();
 }
 
 }  // namespace

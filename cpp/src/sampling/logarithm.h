@@ -1,7 +1,7 @@
 // A logarithm made of basic operations, so that it has the same bits on every device.
 #pragma once
 
-#include "selection/weights.h"
+#include "core/portable.h"
 
 namespace ngramops::detail {
 
@@ -16,11 +16,6 @@ NGRAMOPS_HOST_DEVICE double natural_log(double x) {
   NGRAMOPS_UNROLL
   for (int power = 15; power > 0; power -= 2) series = series * (s * s) + 1.0 / power;
   return 2 * s * series + static_cast<double>(exponent) * 0.6931471805599453;
-}
-
-NGRAMOPS_HOST_DEVICE double to_double(Weight weight) {
-  return static_cast<double>(static_cast<uint64_t>(weight >> 64)) * 0x1p64 +
-         static_cast<double>(static_cast<uint64_t>(weight));
 }
 
 }  // namespace ngramops::detail

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/views.h"
-#include "selection/weights.h"
+#include "sampling/rules.h"
 
 namespace ngramops::detail {
 
@@ -30,13 +30,15 @@ struct RandomView {
   Floats uniform{};
   Ints seeds{}, offsets{};
 
-  NGRAMOPS_HOST_DEVICE bool is_nan(int64_t b) const { return uniform[b] != uniform[b]; }
-
   /// `place`, the row or its slot, tells apart the rows that share one seed.
   NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset) const {
-    if (!seeded) return Fraction::of(is_nan(b) ? 0 : clamp_to(uniform[b], 0.0f, 1.0f));
+    if (!seeded) {
+      const float given = uniform[b];
+      return given != given ? Fraction{Request::kNoDraw}
+                            : Fraction::of(clamp_to(given, 0.0f, 1.0f));
+    }
     const auto row = static_cast<uint32_t>(seeds.is_array() ? 0 : place);
-    return {philox(seeds[b], offset, row, substream) + uint64_t{1}, 32};
+    return {(philox(seeds[b], offset, row, substream) + uint64_t{1}) << 31};
   }
 };
 

@@ -10,33 +10,28 @@ enum class Goal : uint8_t { kKeptSet, kToken, kTokenAndLogProbs };
 
 /// One row's parameters, in range. A `top_k` of 1 stands for every way of being greedy.
 struct Request {
+  static constexpr uint64_t kNoDraw = ~uint64_t{0};
+
   bool live;   ///< Otherwise the row is not read, and changes no state.
   bool valid;  ///< No parameter is NaN.
   bool probabilities;
-  bool clips;
+  bool cuts;  ///< Top-p drops tokens before the draw.
   Goal goal;
   int32_t top_k;  ///< 0: all.
-  float temperature, top_p, min_p;
+  float temperature, min_p;
   float factor;  ///< Scale::factor at that temperature.
-  Fraction u;
-  int64_t slot;
+  Fraction top_p;
+  Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
 
   NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
-  NGRAMOPS_HOST_DEVICE bool cuts() const { return top_p < 1 && !clips; }
 
   NGRAMOPS_HOST_DEVICE SurveyPlan survey_plan() const {
-    const bool weighs_all = top_k == 0 && (cuts() || (goal != Goal::kKeptSet && min_p == 0));
+    const bool weighs_all = top_k == 0 && (cuts || (goal != Goal::kKeptSet && min_p == 0));
     return {probabilities,
             goal == Goal::kTokenAndLogProbs ? kLog2E
             : weighs_all                    ? factor
                                             : 0,
             top_k};
-  }
-
-  /// The running weight at which the draw falls. When it clips, `kept` is the weight before top-p.
-  NGRAMOPS_HOST_DEVICE Weight draw_target(Weight kept) const {
-    const Fraction p = clips ? Fraction::of(top_p) : Fraction{1, 0};
-    return u.share_of(kept * p.numerator, p.shift);
   }
 };
 
@@ -57,7 +52,12 @@ struct Choice {
 ///       task == Task::kWeigh ? row.weigh(...) : found = row.locate(...);
 class Chooser {
  public:
-  enum class Task : uint8_t { kNone, kWeigh, kLocate };
+  enum class Task : uint8_t {
+    kNone,
+    kWeigh,
+    kLocate,
+    kPluck,  ///< The last search, and just one element measures anything: pass it to `choice`.
+  };
 
   Chooser() = default;
 
@@ -66,44 +66,61 @@ class Chooser {
       : scale_(survey.scale), best_(survey.best), top_k_(request.top_k) {
     const float floor = request.survey_plan().floor();
     if (request.probabilities && best_ < kLeastProbability) top_k_ = 1;
-    weighed_ = {row.ranking().first_with(best_), row.ranking().last_above(floor)};
+    weighed_ = {survey.candidates.first, row.ranking().last_above(floor)};
     limit_ = last_ = weighed_.last;
     search_ = {survey.candidates.within(weighed_), static_cast<uint64_t>(top_k_)};
-    step_ = best_ > floor ? kTopK : kNoChoice;
+    step_ = !(best_ > floor) || request.u.units == Request::kNoDraw ? kNoChoice
+            : top_k_ > 0 || request.goal == Goal::kTokenAndLogProbs ? kTopK
+            : request.cuts                                          ? kTopP
+                                                                    : kDraw;
   }
 
   NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
   NGRAMOPS_HOST_DEVICE const Scale& scale() const { return scale_; }
   NGRAMOPS_HOST_DEVICE RankRange to_weigh() const { return weighed_; }
   NGRAMOPS_HOST_DEVICE const Search& search() const { return search_; }
+  NGRAMOPS_HOST_DEVICE Rank last() const { return last_; }
 
   /// Goes on to the next task. `found` is the result of the last one, if that was a search.
   template <class Row>
-  NGRAMOPS_TEAM Task advance(Row& row, const Request& request, Located found) {
-    if (task_ == Task::kLocate) {
+  NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
+    if (task_ >= Task::kLocate) {
       last_ = found.rank;
-      if (step_ == kTopK) limit_ = last_;
-      if (step_ == kTopP) kept_ = before_ + scale_.weight(search_.bin, found.through);
+      if (step_ == kTopP) kept_ = spot_.through(found.through);
+      if (step_ == kTopK) {
+        limit_ = last_;
+        if (top_k_ > 1 && top_k_ <= kShortlist) {
+          if (!found.listed && search_.mass == 0) {
+            search_.range.last = found.rank;
+            search_.mass = top_k_;
+            return task_;
+          }
+          if (found.listed && found.through > 0)
+            choose_from_shortlist(row, request, static_cast<int>(found.through));
+        }
+        if (top_k_ <= kShortlist) step_ = kDraw;
+      }
       ++step_;
     }
     task_ = Task::kNone;
     NGRAMOPS_NO_UNROLL
-    for (; step_ <= (top_k_ == 1 ? kTopK : kDraw); ++step_) {
+    for (; step_ <= kDraw; ++step_) {
       if ((task_ = take_step(row, request)) != Task::kNone) break;
     }
     return task_;
   }
 
-  /// Once there is no task left.
+  /// `rank` is `last()` once there is no task left, or else the plucked element's.
   template <class Row>
-  NGRAMOPS_TEAM Choice choice(const Row& row, const Request& request) const {
+  NGRAMOPS_TEAM Choice choice(const Row& row, const Request& request, Rank rank) const {
     if (step_ == kNoChoice) return {};
-    const float value = row.ranking().value(last_);
-    Choice made{row.id(row.ranking().position(last_)), value, kNaN, kNaN, true, last_};
+    const float value = row.ranking().value(rank);
+    Choice made{row.id(row.ranking().position(rank)), value, kNaN, kNaN, true, rank};
     if (request.goal == Goal::kTokenAndLogProbs) {
       const double gap = value == best_ ? 0 : static_cast<double>(value) - best_;
-      made.log_prob = static_cast<float>(gap - log_total_);
-      made.kept_log_prob = static_cast<float>(gap / request.temperature - log_kept_);
+      made.log_prob = static_cast<float>(gap - natural_log(total_in_best_));
+      made.kept_log_prob =
+          static_cast<float>(gap / request.temperature - natural_log(kept_in_best_));
     }
     return made;
   }
@@ -117,10 +134,10 @@ class Chooser {
     const bool draws = request.goal != Goal::kKeptSet;
     const bool with_log_probs = request.goal == Goal::kTokenAndLogProbs;
     if (step_ == kDraw && request.min_p > 0) {
-      const Rank floor = row.ranking().last_at_least(best_ + request.temperature * natural_log(request.min_p));
+      const Rank floor = last_for_min_p(row, request);
       if (floor < last_) limit_ = last_ = floor;
     }
-    const bool weighs = step_ == kTopK ? with_log_probs : step_ == kTopP ? request.cuts() : draws;
+    const bool weighs = step_ == kTopK ? with_log_probs : step_ == kTopP ? request.cuts : draws;
     if (weighs) {
       const float factor = step_ == kTopK ? kLog2E : request.factor;
       if (factor != scale_.factor || limit_ != weighed_.last) {
@@ -131,34 +148,86 @@ class Chooser {
       const Weight total = row.total(scale_);
       if (step_ != kTopK) kept_ = min_of(kept_, total);
       if (with_log_probs && step_ != kTopP) {
-        const double log = log_in_best(step_ == kTopK ? total : kept_);
-        step_ == kTopK ? log_total_ = log : log_kept_ = log;
+        const float ratio = ratio_of(step_ == kTopK ? total : kept_, scale_.weight(best_));
+        step_ == kTopK ? total_in_best_ = ratio : kept_in_best_ = ratio;
       }
     }
     if (step_ == kTopK) return top_k_ > 0 ? Task::kLocate : Task::kNone;
     if (!weighs) return Task::kNone;
 
-    const Weight target = step_ == kTopP ? Fraction::of(request.top_p).share_of(kept_) : request.draw_target(kept_);
-    const Spot spot = row.spot(scale_, max_of<Weight>(target, 1));
-    const bool draw_follows = step_ == kTopP && draws;
-    if (draw_follows && spot.mantissas < 2 * scale_.least_mantissa(spot.bin)) {
-      // The bin holds one token, and the draw needs only its weight.
-      kept_ = spot.before + scale_.weight(spot.bin, spot.mantissas);
-      return Task::kNone;
+    Weight target = target_of(step_ == kTopP ? request.top_p : request.u, kept_);
+    spot_ = row.spot(scale_, target);
+    RankRange next;
+    if (step_ == kTopP && draws) {
+      if (holds_one(spot_)) {  // The draw needs only that token's weight.
+        kept_ = spot_.through(spot_.mantissas);
+        return Task::kNone;
+      }
+      // The kept weight passes the target by less than one token, which says where the draw can
+      // fall.
+      const uint32_t least = scale_.least_mantissa(spot_.bin);
+      const Weight heaviest =
+          (uint64_t{least + least / 32 + 1} * spot_.multiplier >> spot_.drop) + 1;
+      const Weight nearest = target_of(request.u, target);
+      const Weight furthest =
+          target_of(request.u, min_of(target + heaviest, spot_.through(spot_.mantissas)));
+      const Spot first = row.spot(scale_, nearest);
+      const bool one_bin = furthest <= first.through(first.mantissas);
+      if (one_bin && holds_one(first) && !with_log_probs && request.min_p == 0) {
+        step_ = kDraw;  // Wherever the cut is, this token is drawn.
+        spot_ = first;
+        target = nearest;
+      } else {
+        next = ranks_of_bins(row, first.bin, one_bin ? first.bin : row.spot(scale_, furthest).bin);
+      }
     }
-    before_ = spot.before;
-    search_ = {ranks_of_bins(row, spot.bin, spot.bin),
-               max_of<uint64_t>(scale_.mantissas_for(spot.bin, target - spot.before), 1),
-               static_cast<int>(spot.bin)};
-    // After top-k the few ranks in question are already at hand.
-    if (draw_follows && top_k_ == 0) search_.next = foresee_draw(row, request, spot, target);
-    return Task::kLocate;
+    search_ = {.range = ranks_of_bins(row, spot_.bin, spot_.bin),
+               .target = spot_.lacking(target),
+               .mass = spot_.mantissas,
+               .bin = static_cast<int>(spot_.bin),
+               .multiplier = spot_.multiplier,
+               .least = scale_.least_mantissa(spot_.bin),
+               .needs_rank = step_ == kDraw || !draws,
+               .next = next};
+    return step_ == kDraw && holds_one(spot_) ? Task::kPluck : Task::kLocate;
   }
 
-  /// The log of a weight, in units of the best token's.
-  NGRAMOPS_HOST_DEVICE double log_in_best(Weight weight) const {
-    const Level level = scale_.level(best_);
-    return natural_log(to_double(weight) / to_double(scale_.weight(level.bin, level.mantissa)));
+  /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
+  template <class Row>
+  NGRAMOPS_TEAM void choose_from_shortlist(Row& row, const Request& request, int count) {
+    using Team = typename Row::Team;
+    Shortlist& list = row.shortlist();
+    const Scale scale = Scale::around(best_, request.factor, request.probabilities);
+    Weight total = 0;
+    NGRAMOPS_NO_UNROLL
+    for (int i = Team::rank(); i - Team::rank() < count; i += Team::size()) {
+      const Weight own = i < count ? scale.weight(row.ranking().value(list.ranks[i])) : 0;
+      Weight all;
+      const Weight before = Team::sum_before(own, all);
+      if (i < count) list.running[i] = total + before + own;
+      total += all;
+    }
+    Team::sync();
+    const auto count_below = [&](const uint64_t* values, uint64_t bound) {
+      uint32_t below = 0;
+      NGRAMOPS_NO_UNROLL
+      for (int i = Team::rank(); i < count; i += Team::size()) below += values[i] < bound;
+      return Team::sum(below);
+    };
+    uint32_t last =
+        request.cuts ? count_below(list.running, request.top_p.share_of(total)) : count - 1;
+    if (request.min_p > 0)
+      last = min_of(last, count_below(list.ranks, last_for_min_p(row, request) + 1) - 1);
+    const Weight kept = list.running[last];
+    if (request.goal == Goal::kTokenAndLogProbs) kept_in_best_ = ratio_of(kept, list.running[0]);
+    last_ = list.ranks[request.goal == Goal::kKeptSet
+                           ? last
+                           : count_below(list.running, request.u.share_of(kept))];
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Rank last_for_min_p(const Row& row, const Request& request) const {
+    return row.ranking().last_at_least(best_ + request.temperature * natural_log(request.min_p));
   }
 
   template <class Row>
@@ -166,27 +235,26 @@ class Chooser {
     return row.ranking().covering(scale_.values(high, low)).within(weighed_);
   }
 
-  /// Where the draw can fall, given that the top-p cut is the token of `cut` that reaches `target`.
-  template <class Row>
-  NGRAMOPS_TEAM RankRange foresee_draw(const Row& row, const Request& request, const Spot& cut,
-                                       Weight target) const {
-    const uint32_t least = scale_.least_mantissa(cut.bin);
-    const Weight most = min_of(target + scale_.weight(cut.bin, least + least / 32 + 1),
-                               cut.before + scale_.weight(cut.bin, cut.mantissas));
-    const Spot first = row.spot(scale_, max_of<Weight>(request.draw_target(target), 1));
-    const Weight furthest = request.draw_target(most);
-    const bool same = furthest <= first.before + scale_.weight(first.bin, first.mantissas);
-    return ranks_of_bins(row, first.bin, same ? first.bin : row.spot(scale_, furthest).bin);
+  NGRAMOPS_HOST_DEVICE bool holds_one(const Spot& spot) const {
+    return spot.mantissas < 2 * scale_.least_mantissa(spot.bin);
+  }
+
+  NGRAMOPS_HOST_DEVICE static Weight target_of(Fraction share, Weight whole) {
+    return max_of<Weight>(share.share_of(whole), 1);
+  }
+
+  NGRAMOPS_HOST_DEVICE static float ratio_of(Weight a, Weight b) {
+    return static_cast<float>(a) / static_cast<float>(b);
   }
 
   Weight kept_ = ~Weight{0};
-  Weight before_ = 0;  ///< Of the bins above the one being searched.
+  Spot spot_{};
   RankRange weighed_;
   Rank limit_ = 0;  ///< The last that top-k and min-p keep.
   Rank last_ = 0;   ///< From the latest search.
   Search search_{};
-  double log_total_ = 0, log_kept_ = 0;
   Scale scale_;
+  float total_in_best_ = 1, kept_in_best_ = 1;  ///< Weights in units of the best token's.
   float best_ = 0;
   int32_t top_k_ = 0;
   int step_ = kNoChoice;

@@ -30,7 +30,7 @@ void run_cpu(const SortArgs& args) {
   parallel_for(in.rows, 500 + 5.0 * in.width, [&](int64_t begin, int64_t end) {
     FloatTypes::with(in.dtype, [&]<class T>(T) {
       for (int64_t b = begin; b < end; ++b) {
-        args.screen<SerialTeam, T>(b, args.sample.request(b));
+        args.screen<SerialTeam, T>(b, args.sample.job(b));
         const int32_t count = args.scratch.rows[b].count;
         if (count > 1) sort_row(args.scratch, b * in.width, count, sizeof(T));
         args.conclude<SerialTeam, T>(b, 0);

@@ -12,11 +12,11 @@ constexpr int kThreads = 1024;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) screen_kernel(const __grid_constant__ SortArgs args) {
-  __shared__ Request request;
+  __shared__ RowJob job;
   take_turn();
-  if (threadIdx.x == 0) request = args.sample.request(blockIdx.x);
+  if (threadIdx.x == 0) job = args.sample.job(blockIdx.x);
   __syncthreads();
-  args.screen<BlockTeam, T>(blockIdx.x, request);
+  args.screen<BlockTeam, T>(blockIdx.x, job);
 }
 
 struct ConcludeLaunch {

@@ -8,7 +8,7 @@ namespace ngramops::detail {
 
 /// What the first pass leaves for the second. State may have changed by then.
 struct ScreenedRow {
-  Request request;
+  RowJob job;
   uint64_t total;  ///< The whole row's weight.
   int32_t count;   ///< Of its candidates.
 };
@@ -56,9 +56,11 @@ struct SortArgs {
 
   /// Lists the row's candidates in the order of their ids, which a stable sort keeps among ties.
   template <class Team, class T>
-  NGRAMOPS_TEAM void screen(int64_t b, const Request& request) const {
+  NGRAMOPS_TEAM void screen(int64_t b, const RowJob& job) const {
+    const Request& request = job.request;
+    const bool usable = request.reads_row() && request.u.units != Request::kNoDraw;
     const T* row = sample.in.row<const T>(b);
-    const int32_t width = request.reads_row() ? static_cast<int32_t>(sample.in.width) : 0;
+    const int32_t width = usable ? static_cast<int32_t>(sample.in.width) : 0;
     uint64_t total = 0, best = kLastRank;
     NGRAMOPS_UNROLL_8
     for (int32_t i = Team::rank(); i < width; i += Team::size()) {
@@ -70,13 +72,13 @@ struct SortArgs {
     Team::sum_before(total, total);
     best = Team::min(best);
     const float first = to_float(value_of_key<T>(best >> 32));
-    const auto target = static_cast<uint64_t>(Fraction::of(request.top_p).share_of(total));
+    const Weight target = request.top_p.share_of(total);
     uint32_t* keys = scratch.keys[0] + b * sample.in.width;
     int32_t* ids = scratch.ids[0] + b * sample.in.width;
 
     int32_t count = first > 0;
     if (count > 0 && request.top_k != 1 &&
-        (request.top_p == 1 || weight_of_probability(first) < target)) {
+        (request.top_p.is_whole() || weight_of_probability(first) < target)) {
       // Tokens below this weight cannot fill what top-p leaves out, even all together.
       const uint64_t least = request.top_k > 0 ? 0 : (total - target) / width;
       count = list_candidates<Team>(row, width, least, keys, ids);
@@ -85,7 +87,7 @@ struct SortArgs {
       ids[0] = static_cast<int32_t>(best);
     }
     if (Team::rank() != 0) return;
-    scratch.rows[b] = {request, total, count};
+    scratch.rows[b] = {job, total, count};
     scratch.begins[b] = static_cast<int32_t>(b % group_rows() * sample.in.width);
     scratch.ends[b] = scratch.begins[b] + (count > 1 ? count : 0);
   }
@@ -94,7 +96,7 @@ struct SortArgs {
   template <class Team, class T>
   NGRAMOPS_TEAM void conclude(int64_t b, int side) const {
     const ScreenedRow& row = scratch.rows[b];
-    const Request& request = row.request;
+    const Request& request = row.job.request;
     const uint32_t* keys = scratch.keys[row.count > 1 ? side : 0] + b * sample.in.width;
     const int32_t* ids = scratch.ids[row.count > 1 ? side : 0] + b * sample.in.width;
     int32_t kept = request.top_k > 0 ? min_of(request.top_k, row.count) : row.count;
@@ -103,12 +105,12 @@ struct SortArgs {
       const uint64_t total =
           request.top_k > 0 ? reach<Team, T>(keys, kept, ~uint64_t{0}).through : row.total;
       Located cut{static_cast<Rank>(kept - 1), total};
-      if (request.top_p < 1) {
-        cut = reach<Team, T>(keys, kept, Fraction::of(request.top_p).share_of(total));
+      if (!request.top_p.is_whole()) {
+        cut = reach<Team, T>(keys, kept, request.top_p.share_of(total));
       }
       kept = static_cast<int32_t>(cut.rank) + 1;
       if (sample.goal != Goal::kKeptSet) {
-        const Weight target = request.draw_target(request.clips ? total : cut.through);
+        const Weight target = request.u.share_of(request.cuts ? cut.through : total);
         drawn = static_cast<int32_t>(reach<Team, T>(keys, kept, target).rank);
       }
     }
@@ -116,7 +118,7 @@ struct SortArgs {
       sample.kept.ids(b).set(i, i < kept ? ids[i] : -1);
     }
     if (Team::rank() != 0) return;
-    sample.finish(b, request,
+    sample.finish(b, row.job,
                   kept > 0 ? Choice{ids[drawn], to_float(value_of_key<T>(keys[drawn]))} : Choice{});
   }
 

@@ -20,28 +20,38 @@ struct StateView {
     return flags == 0 && length >= 0 && length < tokens.width ? length : -1;
   }
 
-  NGRAMOPS_HOST_DEVICE void record(int64_t slot, int32_t token, float log_prob) const {
-    const int64_t column = next_column(slot);
-    if (column < 0) return;
-    if (token < 0) return finished.set(slot, Finished::kError);
-    const float sum = cum_log_probs[slot] + log_prob;
-    const int64_t longest = min_of(max_lengths[slot], tokens.width);
-    bool ends = false;
-    NGRAMOPS_NO_UNROLL
-    for (int64_t i = 0; i < end_tokens.width; ++i) ends |= end_tokens.ids(slot)[i] == token;
-    tokens.ids(slot).set(column, token);
-    log_probs.row<float>(slot)[column] = log_prob;
-    cum_log_probs.set(slot, from_float<float>(sum));
-    if (ends) return finished.set(slot, Finished::kEnd);
-    lengths.set(slot, column + 1);
-    if (column + 1 >= longest) finished.set(slot, Finished::kLength);
+  /// What recording and decay need of a slot. Reading it all at once overlaps the loads.
+  struct Snapshot {
+    int64_t longest, first_end_token, reset_token;
+    float cum_log_prob, initial_top_p, decayed_top_p;
+
+    NGRAMOPS_HOST_DEVICE float top_p_after(int32_t token) const {
+      return token == reset_token ? initial_top_p : decayed_top_p;
+    }
+  };
+
+  NGRAMOPS_HOST_DEVICE Snapshot snapshot(int64_t slot) const {
+    return {min_of(max_lengths[slot], tokens.width),
+            end_tokens.width > 0 ? end_tokens.ids(slot)[0] : -1,
+            reset_tokens[slot],
+            cum_log_probs[slot],
+            initial_top_p[slot],
+            from_float<float>(max_of(top_p[slot] * decay[slot], top_p_min[slot]))};
   }
 
-  /// What `top_p` becomes after a token that is not negative.
-  NGRAMOPS_HOST_DEVICE float decayed_top_p(int64_t slot, int32_t token) const {
-    const float initial = initial_top_p[slot];
-    const float decayed = from_float<float>(max_of(top_p[slot] * decay[slot], top_p_min[slot]));
-    return token == reset_tokens[slot] ? initial : decayed;
+  /// `column` is the slot's `next_column`, and not -1.
+  NGRAMOPS_HOST_DEVICE void record(int64_t slot, int64_t column, const Snapshot& seen,
+                                   int32_t token, float log_prob) const {
+    if (token < 0) return finished.set(slot, Finished::kError);
+    bool ends = token == seen.first_end_token;
+    NGRAMOPS_NO_UNROLL
+    for (int64_t i = 1; i < end_tokens.width; ++i) ends |= end_tokens.ids(slot)[i] == token;
+    tokens.ids(slot).set(column, token);
+    log_probs.row<float>(slot)[column] = log_prob;
+    cum_log_probs.set(slot, from_float<float>(seen.cum_log_prob + log_prob));
+    if (!ends) lengths.set(slot, column + 1);
+    if (ends || column + 1 >= seen.longest)
+      finished.set(slot, ends ? Finished::kEnd : Finished::kLength);
   }
 };
 
@@ -138,7 +148,10 @@ struct RecordTokens {
   Floats log_probs;
 
   NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
-    state.record(slots[b], as_token(tokens[b]), from_float<float>(log_probs[b]));
+    const int64_t slot = slots[b], column = state.next_column(slot);
+    if (column < 0) return;
+    state.record(slot, column, state.snapshot(slot), as_token(tokens[b]),
+                 from_float<float>(log_probs[b]));
   }
 };
 
@@ -149,7 +162,8 @@ struct DecayTopP {
   NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
     const int64_t slot = slots[b];
     const int32_t token = as_token(tokens[b]);
-    if (state.has(slot) && token >= 0) state.top_p.set(slot, state.decayed_top_p(slot, token));
+    if (state.has(slot) && token >= 0)
+      state.top_p.set(slot, state.snapshot(slot).top_p_after(token));
   }
 };
 

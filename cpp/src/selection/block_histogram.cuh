@@ -9,6 +9,11 @@ namespace ngramops::detail {
 /// Lives in shared memory. Shared atomics are fast only at 32 bits, so carries are kept apart.
 class BlockHistogram {
  public:
+  __device__ void tabulate(bool probabilities) {
+    if (threadIdx.x < kBinsPerOctave)
+      multipliers_[threadIdx.x] = Scale::multiplier_within_octave(threadIdx.x, probabilities);
+  }
+
   /// A barrier must follow.
   __device__ void clear() {
     for (int i = 4 * threadIdx.x; i < kBins; i += 4 * kSelectThreads) {
@@ -43,15 +48,15 @@ class BlockHistogram {
   }
 
   /// After a barrier that follows the adding.
-  __device__ void sum_octaves(const Scale& scale) {
+  __device__ void sum_octaves() {
     constexpr int kEach = kBins / kSelectThreads, kSharing = kBinsPerOctave / kEach;
     const uint32_t first = kEach * threadIdx.x;
     const auto low = load_pack<uint32_t, kEach>(sums_ + first);
     const auto high = load_pack<uint32_t, kEach / 2>(carries_ + first / 2);
+    const auto multipliers = load_pack<uint32_t, kEach>(multipliers_ + first % kBinsPerOctave);
     uint64_t sum = 0;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      sum += joined(i, low.at[i], high.at[i / 2]) * scale.multiplier(first + i);
+    for (int i = 0; i < kEach; ++i) sum += joined(i, low.at[i], high.at[i / 2]) * multipliers.at[i];
 #pragma unroll
     for (int step = 1; step < kSharing; step *= 2)
       sum += __shfl_xor_sync(cuda::kAllLanes, sum, step);
@@ -59,41 +64,50 @@ class BlockHistogram {
   }
 
   /// For one warp, after a barrier over the `blocks` that have parts: the cluster's, or this one.
+  /// Each lane takes an aligned pair of octaves, from the top down.
   __device__ void sum_blocks(const Scale& scale, int blocks) {
-    const auto weight_at = [&](int depth) {
-      const int octave = scale.top - min_of(depth, kOctaves - 1);
-      const uint64_t sum = over_blocks(blocks, [&](const BlockHistogram& part) { return part.octaves_[octave]; });
-      return depth < kOctaves ? Weight{sum} << scale.shift(depth) : 0;
-    };
-    const int depth = 2 * cuda::lane_id();
-    const Weight upper = weight_at(depth), lower = weight_at(depth + 1);
-    const Weight through = cuda::warp_running_sum(upper + lower);
-    running_[depth] = through - lower;
-    running_[depth + 1] = through;
+    const int upper = (scale.top | 1) - 2 * cuda::lane_id();
+    uint64_t sums[2] = {};
+    cuda::read_blocks(
+        blocks, reinterpret_cast<const Pack<uint64_t>&>(octaves_[max_of(upper - 1, 0)]),
+        [&](const Pack<uint64_t>& pair) { sums[0] += pair.at[1], sums[1] += pair.at[0]; });
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int octave = upper - i;
+      const bool weighs = static_cast<unsigned>(scale.top - octave) < kOctaves;
+      sums[i] = weighs ? sums[i] << scale.lift(octave) >> scale.drop(octave) : 0;
+    }
+    const Weight through = cuda::warp_running_sum(sums[0] + sums[1]);
+    store_pack(running_ + 2 * cuda::lane_id(), Pack<Weight>{through - sums[1], through});
     __syncwarp();
   }
 
-  __device__ Weight total() const { return running_[kOctaves - 1]; }
+  __device__ Weight total() const { return running_[2 * cuda::kWarpSize - 1]; }
 
-  /// For the same warp.
-  __device__ Spot spot(const Scale& scale, int blocks, Weight target) {
+  /// For the same warp. `target` is from 1 to the total.
+  __device__ Spot spot(const Scale& scale, int blocks, Weight target) const {
     const int lane = cuda::lane_id();
-    const auto short_of = [&](int first) {
-      return __popc(__ballot_sync(cuda::kAllLanes, running_[first + lane] < target));
-    };
-    const int depth = min_of(short_of(0) + short_of(cuda::kWarpSize), kOctaves - 1);
-    const Weight above = depth > 0 ? running_[depth - 1] : 0;
-    const uint32_t highest = (scale.top - depth + 1) * kBinsPerOctave - 1, bin = highest - lane;
-    const uint64_t mantissas = over_blocks(blocks, [&](const BlockHistogram& part) {
-      return joined(bin, part.sums_[bin], part.carries_[bin / 2]);
-    });
-    const uint64_t steps = mantissas * scale.multiplier(bin),
-                   through = cuda::warp_running_sum(steps);
-    const auto wanted =
-        static_cast<uint64_t>(shift_rounding_up(target - above, scale.shift(depth)));
-    const int found = cuda::first_lane(through >= wanted || lane == cuda::kWarpSize - 1);
-    return {highest - found, cuda::from_lane(mantissas, found),
-            above + (Weight{cuda::from_lane(through - steps, found)} << scale.shift(depth))};
+    const auto pair = load_pack(running_ + 2 * lane);
+    const int passed =
+        min_of<int>(cuda::warp_sum((pair.at[0] < target) + (pair.at[1] < target)), kOctaves);
+    const int octave = (scale.top | 1) - passed, drop = scale.drop(octave);
+    const Weight above = passed > 0 ? running_[passed - 1] : 0;
+    const uint32_t highest = (octave + 1) * kBinsPerOctave - 1, bin = highest - lane;
+    uint64_t mantissas = 0;
+    uint32_t carries = 0;  // Neither half can overflow.
+    cuda::read_blocks(blocks, sums_[bin], [&](uint32_t sum) { mantissas += sum; });
+    cuda::read_blocks(blocks, carries_[bin / 2], [&](uint32_t both) { carries += both; });
+    mantissas += joined(bin, 0, carries);
+    const uint32_t multiplier = multipliers_[bin % kBinsPerOctave] << scale.lift(octave);
+    const uint64_t own = mantissas * multiplier, through = cuda::warp_running_sum(own);
+    const int found =
+        cuda::first_lane(through >= (target - above) << drop || lane == cuda::kWarpSize - 1);
+    return {highest - found,
+            cuda::from_lane(multiplier, found),
+            drop,
+            cuda::from_lane(mantissas, found),
+            above,
+            cuda::from_lane(through - own, found)};
   }
 
  private:
@@ -106,15 +120,12 @@ class BlockHistogram {
       atomicAdd(carries_ + level.bin / 2, 1 << 16 * (level.bin % 2));
   }
 
-  template <class Read>
-  __device__ uint64_t over_blocks(int blocks, const Read& read) {
-    return blocks == 1 ? read(*this) : cuda::cluster_sum(*this, read);
-  }
-
   alignas(16) uint32_t sums_[kBins];
   uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
+  uint32_t multipliers_[kBinsPerOctave];
   uint64_t octaves_[kBins / kBinsPerOctave];
-  Weight running_[2 * cuda::kWarpSize];  ///< Through each depth, over all the parts.
+  Weight running_[2 *
+                  cuda::kWarpSize];  ///< Through each octave from the top pair, over all the parts.
 };
 
 }  // namespace ngramops::detail

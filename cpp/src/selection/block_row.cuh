@@ -14,16 +14,17 @@ namespace ngramops::detail {
 struct SelectionMemory {
   BlockHistogram histogram;
   BlockSearch search;
-  uint32_t best_key, bound_key;
+  alignas(8) uint32_t best_key;
+  uint32_t bound_key;
   Scale guessed;
+  alignas(16) uint32_t groups[kSelectThreads / 4];
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 
   /// A barrier must follow.
-  __device__ void clear(bool weighs) {
-    if (weighs) histogram.clear();
+  __device__ void clear() {
     search.clear();
-    if (threadIdx.x == 0) best_key = ~0u;
+    if (threadIdx.x == 0) best_key = ~0u, bound_key = 0;
   }
 };
 
@@ -45,57 +46,64 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64
                        SelectionLaunch<Args>{args, grid.note_shift});
 }
 
-/// All the cluster's threads call `survey`, `weigh` and `locate`; one warp of each block calls the
-/// rest. Blocks read each other's memory, so a kernel must call `cluster_sync` after its last use of
-/// this.
+/// All the cluster's threads call `survey`, `weigh`, `locate` and `pluck`; one warp of each block
+/// calls the rest. Blocks read each other's memory, so a kernel must end with a cluster barrier.
 template <class T>
 class BlockRow {
  public:
-  /// Starts fetching the row.
-  __device__ BlockRow(const ChunkedRow<T>& row, bool prefers_last, int note_shift)
-      : slice_(row, prefers_last, note_shift, reinterpret_cast<T*>(&memory() + 1)) {
-    row.prefetch(slice_.first_of(0));
-    row.prefetch(slice_.first_of(1));
-  }
+  using Team = cuda::WarpTeam;
 
+  __device__ BlockRow(const ChunkedRow<T>& row, bool prefers_last, int note_shift)
+      : slice_(row, prefers_last, note_shift, reinterpret_cast<T*>(&memory() + 1)) {}
+
+  /// Starts fetching the row.
+  __device__ void prefetch() const { slice_.row.prefetch(slice_.first_of(0)); }
+
+  __device__ static Shortlist& shortlist() { return memory().search.shortlist; }
   __device__ const BlockSlice<T>& slice() const { return slice_; }
   __device__ const Ranking<T>& ranking() const { return slice_.ranking; }
   __device__ int32_t id(uint32_t position) const { return position - slice_.row.begin; }
 
-  /// A typical large value, for `survey` to guess its scale from. Every warp finds the same one.
-  __device__ float probe() const {
+  /// `meanwhile` runs while the first loads are in flight.
+  template <class Meanwhile>
+  __device__ void survey(const SurveyPlan& plan, const Meanwhile& meanwhile) {
     using Part = Chunk<T>;
-    const uint32_t first = slice_.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan;
-    const T top = slice_.row.template load<1>(first + cuda::lane_id() * Part::kPerPack).max(4);
-    const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(top))));
-    return seen > -kInfinity ? seen : 0;
-  }
-
-  __device__ void survey(const SurveyPlan& plan, float guess) {
-    const Scale scale = Scale::around(guess, plan.factor, plan.probabilities);
+    // Every warp guesses the scale from the same sample.
+    const uint32_t middle =
+        slice_.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan + cuda::lane_id() * Part::kPerPack;
+    const bool guesses = plan.factor > 0 && !plan.probabilities;
+    Part sample = {{Part::kMasked, Part::kMasked, Part::kMasked, Part::kMasked}};
+    if (guesses) sample = slice_.row.template load<1>(middle);
+    const Part first = slice_.row.load(slice_.first_of(0));
+    slice_.row.prefetch(slice_.first_of(1));
+    meanwhile();
+    const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
+    const Scale scale =
+        Scale::around(seen > -kInfinity ? seen : 0, plan.factor, plan.probabilities);
     weighed_ = plan.factor > 0 && scale.source != Source::kFarLogits;
     if (threadIdx.x == 0) memory().guessed = scale;
-    const T top = slice_.scan([&](const Chunk<T>& chunk, bool uniform) {
+    const T top = slice_.scan(first, [&](const Part& chunk, bool uniform) {
       if (!weighed_) return;
       plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
                          : histogram().template add<Source::kLogits>(chunk, uniform, scale);
     });
     const uint32_t key = cuda::warp_min(key_or_nan(top));
     if (cuda::lane_id() == 0) atomicMin(&memory().best_key, key);
-    const uint32_t bound = plan.top_k > 1 ? bound_candidates(plan.top_k) : 0;
-    if (threadIdx.x == 0) memory().bound_key = bound;
+    if (plan.top_k > 1) bound_candidates(plan.top_k, top);
     if (weighed_) {
       __syncthreads();
-      histogram().sum_octaves(scale);
+      histogram().sum_octaves();
     }
     cuda::cluster_sync();
   }
 
   /// What the cluster's survey found.
   __device__ Survey surveyed() const {
-    const SelectionMemory& theirs = cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory());
-    const uint32_t best_key = cuda::warp_min(theirs.best_key);
-    uint32_t bound = max_of(cuda::warp_max(theirs.bound_key), best_key);
+    const auto keys =
+        cuda::read_block(cuda::lane_id() & (cuda::cluster_size() - 1),
+                         reinterpret_cast<const Pack<uint32_t, 2>&>(memory().best_key));
+    const uint32_t best_key = cuda::warp_min(keys.at[0]);
+    uint32_t bound = max_of(cuda::warp_max(keys.at[1]), best_key);
     // Padding looks like -inf, and a NaN hides the maximum of its chunk.
     if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
     Survey found{to_float(value_of_key<T>(best_key)),
@@ -115,12 +123,13 @@ class BlockRow {
     summed_ = false;
     whole_ = memory().search.holds(range);
     if (whole_) {
-      memory().search.for_each_held(range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
+      memory().search.for_each_held(
+          range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
     } else {
       weigh_chunks(scale, range.last);
     }
     __syncthreads();
-    histogram().sum_octaves(scale);
+    histogram().sum_octaves();
     whole_ ? __syncthreads() : cuda::cluster_sync();
   }
 
@@ -138,24 +147,55 @@ class BlockRow {
     return memory().search.locate(slice_, scale, search);
   }
 
+  /// For a search in whose range just one element measures anything. Only the thread that has that
+  /// element gets its rank; the others get kLastRank.
+  __device__ Rank pluck(const Scale& scale, const Search& search) const {
+    Rank found = kLastRank;
+    slice_.visit(search.range, {}, [&](T value, uint32_t position, int) {
+      if (search.measure(scale, to_float(value)) > 0) found = ranking().of(value, position);
+    });
+    return found;
+  }
+
  private:
   static constexpr uint32_t kLastKey = 2 * (kSignBit<T> - 1) + 1;
 
   __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
   __device__ static BlockHistogram& histogram() { return memory().histogram; }
 
-  /// Finds a key that this block's share of the top k reaches, by bisecting over the threads'
-  /// notes.
-  __device__ uint32_t bound_candidates(int32_t top_k) const {
-    const int share = ceil_div(top_k, cuda::cluster_size());
-    const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
-    const uint32_t mine = slice_.nth_note(each);
+  /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
+  __device__ void bound_candidates(int32_t top_k, T top) const {
+    constexpr int kGroups = kSelectThreads / 4, kDropped = 8 * sizeof(T) - 16;
+    const int share = ((top_k - 1) >> (__ffs(cuda::cluster_size()) - 1)) + 1;
     uint32_t bound = 0;
-    NGRAMOPS_NO_UNROLL
-    for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
-      if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
+    bool publishes = threadIdx.x == 0;
+    if (share <= kGroups * 3 / 4) {
+      // Each group of four threads counts the groups whose maximum is better than its own.
+      uint32_t tag = key_of(top) >> kDropped << 8 | threadIdx.x / 4, better = 0;
+      tag = min_of(tag, __shfl_xor_sync(cuda::kAllLanes, tag, 1));
+      tag = min_of(tag, __shfl_xor_sync(cuda::kAllLanes, tag, 2));
+      if (threadIdx.x % 4 == 0) memory().groups[threadIdx.x / 4] = tag;
+      __syncthreads();
+#pragma unroll 2
+      for (int i = threadIdx.x % 4 * 4; i < kGroups; i += 16) {
+#pragma unroll
+        for (const uint32_t other : load_pack(memory().groups + i).at)
+          better += (other - tag) >> 31;
+      }
+      better += __shfl_xor_sync(cuda::kAllLanes, better, 1);
+      better += __shfl_xor_sync(cuda::kAllLanes, better, 2);
+      bound = tag >> 8;
+      publishes = better + 1 == share && threadIdx.x % 4 == 0;
+    } else {
+      // Each thread vouches for several of its notes, and the block bisects over them.
+      const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
+      const uint32_t mine = slice_.nth_note(each);
+      NGRAMOPS_NO_UNROLL
+      for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
+        if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
+      }
     }
-    return ((bound + 1) << (8 * sizeof(T) - 16)) - 1;
+    if (publishes) memory().bound_key = ((bound + 1) << kDropped) - 1;
   }
 
   __device__ int parts() const { return whole_ ? 1 : cuda::cluster_size(); }

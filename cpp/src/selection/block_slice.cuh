@@ -34,13 +34,14 @@ class BlockSlice {
   /// The maximum of at least that step's chunk.
   __device__ T noted(int step) const { return notes_[(step >> note_shift_) * kSelectThreads]; }
 
-  /// The first pass. Calls `body(chunk, uniform)`, and returns the maximum.
+  /// The first pass, from the first step's chunk on. Calls `body(chunk, uniform)`, and returns the
+  /// maximum.
   template <class Body>
-  __device__ T scan(const Body& body) {
+  __device__ T scan(Part chunk, const Body& body) {
     T best = negative_infinity<T>();
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < steps(); ++step) {
-      const Part chunk = row.load(first_of(step));
+      if (step > 0) chunk = row.load(first_of(step));
       row.prefetch(first_of(step + 2));
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
@@ -78,6 +79,7 @@ class BlockSlice {
   template <class Wanted, class Body>
   __device__ void for_each_chunk(const Wanted& wanted, const Body& body) const {
     uint32_t flagged = 0;
+    NGRAMOPS_NO_UNROLL
     for (int note = 0; note < notes(); ++note) {
       if (wanted(to_float(notes_[note * kSelectThreads]))) flagged |= 1u << note;
     }
@@ -104,14 +106,13 @@ class BlockSlice {
         if (a.within(span).empty() && b.within(span).empty()) return;
       }
       const Part chunk = row.load(first);
-      uint32_t hits = row.inside(first) & chunk.where([&](float value) {
-        return values_a.may_hold(value) | values_b.may_hold(value);
-      });
+      uint32_t hits = chunk.hits(values_a);
+      if (!b.empty()) hits |= chunk.hits(values_b);
       for (; hits != 0; hits &= hits - 1) {
-        const int i = __ffs(hits) - 1;
+        const uint32_t i = Part::index_of_hit(__ffs(hits) - 1), position = first + Part::offset(i);
         const T value = chunk.pick(i);
-        const Rank rank = ranking.of(value, first + Part::offset(i));
-        if (a.holds(rank) || b.holds(rank)) sink(value, first + Part::offset(i), 1);
+        const Rank rank = ranking.of(value, position);
+        if (row.holds(position) && (a.holds(rank) || b.holds(rank))) sink(value, position, 1);
       }
     });
   }

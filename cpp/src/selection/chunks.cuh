@@ -1,6 +1,9 @@
 // Streaming a row of floats through a warp's registers.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "core/cuda/collectives.cuh"
 #include "selection/geometry.h"
 #include "selection/ranks.h"
@@ -89,15 +92,31 @@ struct Chunk {
     return differing == 0;
   }
 
-  /// One bit an element.
-  template <class Test>
-  __device__ uint32_t where(const Test& test) const {
-    uint32_t hits = 0;
+  /// One bit for each element that the range may hold. Its bounds must be values of `T`.
+  __device__ uint32_t hits(ValueRange range) const {
+    uint32_t bits = 0;
+    if constexpr (kPerWord == 1) {
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-      if (test((*this)[i])) hits |= 1u << i;
+      for (int i = 0; i < kSize; ++i) {
+        if (range.may_hold((*this)[i])) bits |= 1u << i;
+      }
+    } else {
+      using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+      const auto pair_of = [](uint32_t word) { return reinterpret_cast<const Pair&>(word); };
+      const Pair low = pair_of(from_float<T>(range.low).bits * 0x10001u),
+                 high = pair_of(from_float<T>(range.high).bits * 0x10001u);
+#pragma unroll
+      for (int w = 0; w < kWords; ++w) {
+        bits |= __hgeu2_mask(pair_of(words[w]), low) & __hleu2_mask(pair_of(words[w]), high) &
+                0x10001u << w;
+      }
     }
-    return hits;
+    return bits;
+  }
+
+  /// The element that a bit of `hits` stands for.
+  __device__ static uint32_t index_of_hit(uint32_t bit) {
+    return bit % kWords * kPerWord + bit / kWords;
   }
 };
 
@@ -125,21 +144,6 @@ struct ChunkedRow {
   }
   __device__ bool holds_chunk(uint32_t first) const {
     return holds_run(first, Part::offset(Part::kSize - 1) + 1);
-  }
-
-  /// One bit for each element of the chunk that is inside the row.
-  __device__ uint32_t inside(uint32_t first) const {
-    if (holds_chunk(first)) return ~0u;
-    uint32_t bits = 0;
-#pragma unroll
-    for (int p = 0; p < Part::kPacks; ++p) {
-      const auto start = static_cast<int>(first + Part::offset(p * Part::kPerPack));
-      const auto below = [&](uint32_t edge) {
-        return (1u << clamp_to(static_cast<int>(edge) - start, 0, int{Part::kPerPack})) - 1;
-      };
-      bits |= (below(end) & ~below(begin)) << p * Part::kPerPack;
-    }
-    return bits;
   }
 
   /// `first` is the position of the lane's first element. Loads its first `Packs` packs.

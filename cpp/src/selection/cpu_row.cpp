@@ -66,46 +66,53 @@ std::span<Rank> CpuRow::members(RankRange range, RankRange next) {
 void CpuRow::weigh(const Scale& scale, RankRange range) {
   uint64_t* bins = bins_.get();
   const int lowest = scale.lowest_bin();
-  std::fill(bins + (scale.source == Source::kProbabilities ? lowest - kBinsPerOctave : 0),
+  std::fill(bins + (scale.probabilities() ? lowest - kBinsPerOctave : 0),
             bins + (scale.top + 1) * kBinsPerOctave, 0);
-  int depths = kOctaves;
+
   if (range.last == last_usable_ && scale.source != Source::kFarLogits) {
     with_simd_level(
         [&](auto level) { SelectionKernels<level>::add_levels(values_, width_, scale, bins); });
   } else {
     range.last = std::min(range.last, ranking_.last_with(scale.values(lowest, lowest).low));
-    depths = 0;
+
     for (const Rank rank : members(range)) {
       const Level level = scale.level(ranking_.value(rank));
       bins[level.bin] += level.mantissa;
-      depths = std::max(depths, scale.depth(level.bin) + 1);
     }
   }
   uint32_t multipliers[kBinsPerOctave];
-  for (int i = 0; i < kBinsPerOctave; ++i) multipliers[i] = scale.multiplier(i);
+  for (int i = 0; i < kBinsPerOctave; ++i)
+    multipliers[i] = Scale::multiplier_within_octave(i, scale.probabilities());
   Weight total = 0;
   for (int depth = 0; depth < kOctaves; ++depth) {
-    const uint64_t* octave = bins + (scale.top - depth) * kBinsPerOctave;
+    const int octave = scale.top - depth;
     uint64_t sum = 0;
-    for (int i = 0; depth < depths && i < kBinsPerOctave; ++i) sum += octave[i] * multipliers[i];
-    running_[depth] = total += Weight{sum} << scale.shift(depth);
+    for (int i = 0; i < kBinsPerOctave; ++i)
+      sum += bins[octave * kBinsPerOctave + i] * multipliers[i];
+    running_[depth] = total += sum << scale.lift(octave) >> scale.drop(octave);
   }
 }
 
 Spot CpuRow::spot(const Scale& scale, Weight target) const {
   const int depth = std::lower_bound(running_, running_ + kOctaves - 1, target) - running_;
-  Weight before = depth ? running_[depth - 1] : 0;
-  uint32_t bin = (scale.top - depth + 1) * kBinsPerOctave - 1;
-  for (; bin % kBinsPerOctave != 0; --bin) {
-    const Weight through = before + scale.weight(bin, bins_[bin]);
-    if (through >= target) break;
-    before = through;
+  const int octave = scale.top - depth;
+  Spot spot{.drop = scale.drop(octave), .above = depth ? running_[depth - 1] : 0};
+  for (spot.bin = (octave + 1) * kBinsPerOctave - 1;; --spot.bin) {
+    spot.multiplier = scale.multiplier(spot.bin);
+    spot.mantissas = bins_[spot.bin];
+    if (spot.through(spot.mantissas) >= target || spot.bin % kBinsPerOctave == 0) return spot;
+    spot.before += spot.mantissas * spot.multiplier;
   }
-  return {bin, bins_[bin], before};
 }
 
 Located CpuRow::locate(const Scale& scale, const Search& search) {
   std::span<Rank> ranks = members(search.range, search.next);
+  if (search.shortlists()) {
+    const size_t count = std::min<size_t>(search.target, ranks.size());
+    std::ranges::nth_element(ranks, ranks.begin() + count);
+    std::sort(shortlist_.ranks, std::ranges::copy(ranks.first(count), shortlist_.ranks).out);
+    return {count == search.target ? shortlist_.ranks[count - 1] : search.range.last, count, true};
+  }
   const auto measure = [&](Rank rank) { return search.measure(scale, ranking_.value(rank)); };
   uint64_t passed = 0;
   // Halve the ranks until they are in order, as equal values are from the start.
@@ -114,11 +121,11 @@ Located CpuRow::locate(const Scale& scale, const Search& search) {
     std::ranges::nth_element(ranks, ranks.begin() + half);
     uint64_t through = passed;
     for (const Rank rank : ranks.first(half)) through += measure(rank);
-    ranks = through >= search.target ? ranks.first(half) : ranks.subspan(half);
-    if (through < search.target) passed = through;
+    ranks = search.reaches(through) ? ranks.first(half) : ranks.subspan(half);
+    if (!search.reaches(through)) passed = through;
   }
   for (const Rank rank : ranks) {
-    if ((passed += measure(rank)) >= search.target) return {rank, passed};
+    if (search.reaches(passed += measure(rank))) return {rank, passed};
   }
   return {search.range.last, passed};
 }

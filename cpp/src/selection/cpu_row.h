@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/serial_team.h"
 #include "selection/search.h"
 
 namespace ngramops::detail {
@@ -12,6 +13,8 @@ namespace ngramops::detail {
 /// Holds the scratch memory for rows of one width, and serves them one after another.
 class CpuRow {
  public:
+  using Team = SerialTeam;
+
   CpuRow(int64_t width, DType dtype, bool prefers_last = false);
 
   const float* values() const { return values_; }
@@ -23,6 +26,8 @@ class CpuRow {
   Weight total(const Scale&) const { return running_[kOctaves - 1]; }
   Spot spot(const Scale& scale, Weight target) const;
   Located locate(const Scale& scale, const Search& search);
+
+  Shortlist& shortlist() { return shortlist_; }
 
   /// The ranks in the range, in no order. They last until the next call.
   std::span<Rank> members(RankRange range, RankRange next = {});
@@ -42,6 +47,7 @@ class CpuRow {
   RankRange held_[2];
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
   Weight running_[kOctaves];
+  Shortlist shortlist_;
 };
 
 }  // namespace ngramops::detail

@@ -30,8 +30,9 @@ constexpr SliceGrid plan_slices(int64_t rows, int64_t row_bytes, int multiproces
                                 int max_cluster) {
   constexpr int64_t kStepBytes = kSelectThreads * kChunkBytes;
   constexpr int kMaxNotes = 20;  // So that two blocks fit a multiprocessor.
-  const int cluster = plan_cluster(rows, row_bytes, kStepBytes / 4,
-                                   multiprocessors * kSelectBlocksResident, max_cluster);
+  // A card cannot place clusters on all its multiprocessors, so asking for more takes a second
+  // wave.
+  const int cluster = plan_cluster(rows, row_bytes, kStepBytes / 4, multiprocessors, max_cluster);
   // A row starts up to 15 bytes after its first aligned load.
   const int64_t steps = ceil_div(row_bytes + 15, kStepBytes * cluster);
   int shift = 0;

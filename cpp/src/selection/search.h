@@ -8,6 +8,7 @@
 //   total(scale)           its weight
 //   spot(scale, target)    its bin where the running weight reaches `target`; after `total`
 //   locate(scale, search)  the element itself
+//   shortlist()            the ranks that a search put in order, and room for as many weights
 #pragma once
 
 #include "selection/weights.h"
@@ -29,19 +30,44 @@ struct Survey {
   Scale scale;           ///< Unless its factor is 0, the whole row has been weighed on it.
 };
 
+/// A bin of the histogram.
 struct Spot {
-  uint32_t bin;
-  uint64_t mantissas;  ///< The bin's sum.
-  Weight before;       ///< Of the higher bins.
+  uint32_t bin, multiplier;
+  int drop;
+  uint64_t mantissas;  ///< Their sum.
+  Weight above;        ///< Of the higher octaves.
+  uint64_t before;     ///< Of its octave's higher bins, before the drop.
+
+  /// The running weight after that much of the bin.
+  NGRAMOPS_HOST_DEVICE Weight through(uint64_t taken) const {
+    return above + ((before + taken * multiplier) >> drop);
+  }
+
+  /// What the bin must add, before the drop, for the running weight to reach `target`.
+  NGRAMOPS_HOST_DEVICE uint64_t lacking(Weight target) const {
+    return ((target - above) << drop) - before;
+  }
 };
+
+/// A search by count for at most this many also puts them in order.
+inline constexpr int kShortlist = 256;
 
 struct Search {
   static constexpr int kCount = -1;
 
   RankRange range;
-  uint64_t target;   ///< 1 or more.
-  int bin = kCount;  ///< Elements of other bins measure nothing.
+  uint64_t target;    ///< For the running measure times `multiplier`; 1 or more.
+  uint64_t mass = 0;  ///< The measure of the whole range, or 0 if that is not known.
+  int bin = kCount;   ///< Elements of other bins measure nothing.
+  uint32_t multiplier = 1;
+  uint32_t least = 1;      ///< That an element of the bin measures.
+  bool needs_rank = true;  ///< Otherwise only `Located::through` is used.
   RankRange next{};  ///< Where the following search will look: worth fetching in the same pass.
+
+  NGRAMOPS_HOST_DEVICE bool reaches(uint64_t measure) const {
+    return measure * multiplier >= target;
+  }
+  NGRAMOPS_HOST_DEVICE bool shortlists() const { return bin == kCount && target <= kShortlist; }
 
   NGRAMOPS_HOST_DEVICE uint32_t measure(const Scale& scale, float value) const {
     if (bin == kCount) return 1;
@@ -50,10 +76,19 @@ struct Search {
   }
 };
 
+struct Shortlist {
+  Rank ranks[kShortlist];
+  Weight running[kShortlist];
+};
+
 /// If the range falls short of the target, this is its last rank.
 struct Located {
   Rank rank;
   uint64_t through;  ///< The running measure, this element included.
+
+  /// `shortlist()` holds the first `through` ranks in order. If a search that shortlists could not
+  /// do that, it can once its range ends at `rank` and its mass is `through`.
+  bool listed = false;
 };
 
 }  // namespace ngramops::detail

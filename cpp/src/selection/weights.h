@@ -1,16 +1,17 @@
 // A token's weight is an integer, so that sums do not depend on their order. That is what makes the
 // CPU, CUDA and every batch shape agree.
 //
-// A value has a level: one of 32 bins an octave, and a mantissa. Its weight is the mantissa times a
-// step that depends only on the bin, so a histogram of mantissas holds every bin's exact weight.
+// A value has a level: one of 32 bins an octave, and a mantissa. Within its octave it weighs the
+// mantissa times the bin's multiplier, so a histogram of mantissas holds every bin's exact weight.
+// An octave's sum, whole or in part, is then shifted down by its depth below the top octave.
 #pragma once
 
 #include "selection/ranks.h"
 
 namespace ngramops::detail {
 
-/// Below 2^100 for a whole row.
-using Weight = __uint128_t;
+/// Below 2^63 for a whole row.
+using Weight = uint64_t;
 
 inline constexpr int kBinsPerOctave = 32;
 inline constexpr int kBins = 4096;
@@ -25,27 +26,23 @@ struct Level {
   uint32_t bin, mantissa;
 };
 
-NGRAMOPS_HOST_DEVICE Weight shift_rounding_up(Weight value, int bits) {
-  if (value == 0) return 0;
-  return bits < 128 ? ((value - 1) >> bits) + 1 : 1;
-}
-
-/// `numerator / 2^shift`, from 0 to 1, with a shift of 32 or more.
+/// From 0 to 1, in units of 2^-63. It is exact for every float that can reach past the first token.
 struct Fraction {
-  uint64_t numerator;
-  int shift;
+  uint64_t units;
 
   NGRAMOPS_HOST_DEVICE static Fraction of(float value) {
-    const uint32_t bits = bit_cast<uint32_t>(value) & 0x7fffffff, exponent = bits >> 23;
-    const uint64_t mantissa = (bits & 0x7fffff) | (exponent ? 0x800000 : 0);
-    return {mantissa << 9, 159 - static_cast<int>(max_of(exponent, 1u))};
+    return {static_cast<uint64_t>(value * 0x1p63f)};
   }
 
-  /// This share of `whole / 2^whole_shift`, rounded up.
-  NGRAMOPS_HOST_DEVICE Weight share_of(Weight whole, int whole_shift = 0) const {
-    const Weight low = Weight{static_cast<uint32_t>(whole)} * numerator;
-    const Weight scaled = (whole >> 32) * numerator + ((low + 0xffffffff) >> 32);
-    return shift_rounding_up(scaled, shift - 32 + whole_shift);
+  NGRAMOPS_HOST_DEVICE bool is_whole() const { return units >> 63; }
+
+  NGRAMOPS_HOST_DEVICE Fraction times(Fraction other) const {
+    return {high_product(units, other.units) << 1 | units * other.units >> 63};
+  }
+
+  /// Rounded up.
+  NGRAMOPS_HOST_DEVICE Weight share_of(Weight whole) const {
+    return high_product(2 * whole, units) + (2 * whole * units != 0);
   }
 };
 
@@ -114,28 +111,33 @@ struct Scale {
                                             : level<Source::kFarLogits>(value, spread);
   }
 
-  /// A bin's step is `multiplier(bin) << shift(depth)`, where `depth` counts octaves from the top.
+  /// For logits, 2^23 times 2^(bin % 32 / 32).
+  NGRAMOPS_HOST_DEVICE static uint32_t multiplier_within_octave(uint32_t bin, bool probabilities) {
+    const float power = 0x1p23f * (bin & 1 ? 1.02189715f : 1) * (bin & 2 ? 1.04427378f : 1) *
+                        (bin & 4 ? 1.09050773f : 1) * (bin & 8 ? 1.18920712f : 1) *
+                        (bin & 16 ? 1.41421356f : 1);
+    return probabilities ? 1 : static_cast<uint32_t>(power);
+  }
+
+  /// Probabilities weigh `floor(p * 2^40)` exactly: their octaves are shifted up, not down.
+  NGRAMOPS_HOST_DEVICE int lift(int octave) const {
+    return probabilities() ? max_of(octave - 110, 0) : 0;
+  }
+  NGRAMOPS_HOST_DEVICE int drop(int octave) const { return probabilities() ? 0 : top - octave; }
+
   NGRAMOPS_HOST_DEVICE uint32_t multiplier(uint32_t bin) const {
-    if (source == Source::kProbabilities) return 1;
-    return static_cast<uint32_t>(0x1p20f * (bin & 1 ? 1.02189715f : 1) *
-                                 (bin & 2 ? 1.04427378f : 1) * (bin & 4 ? 1.09050773f : 1) *
-                                 (bin & 8 ? 1.18920712f : 1) * (bin & 16 ? 1.41421356f : 1));
-  }
-  NGRAMOPS_HOST_DEVICE int shift(int depth) const {
-    return max_of((source == Source::kProbabilities ? 17 : kOctaves - 1) - depth, 0);
+    return multiplier_within_octave(bin, probabilities()) << lift(bin / kBinsPerOctave);
   }
 
-  NGRAMOPS_HOST_DEVICE int depth(uint32_t bin) const { return top - bin / kBinsPerOctave; }
-  NGRAMOPS_HOST_DEVICE int lowest_bin() const { return (top - kOctaves + 1) * kBinsPerOctave; }
+  NGRAMOPS_HOST_DEVICE bool probabilities() const { return source == Source::kProbabilities; }
+  NGRAMOPS_HOST_DEVICE uint32_t lowest_bin() const { return (top - kOctaves + 1) * kBinsPerOctave; }
 
-  NGRAMOPS_HOST_DEVICE Weight weight(uint32_t bin, uint64_t mantissas) const {
-    return Weight{mantissas * multiplier(bin)} << shift(depth(bin));
-  }
-
-  /// The least sum of the bin's mantissas that weighs `wanted` or more.
-  NGRAMOPS_HOST_DEVICE uint64_t mantissas_for(uint32_t bin, Weight wanted) const {
-    const auto steps = static_cast<uint64_t>(shift_rounding_up(wanted, shift(depth(bin))));
-    return ceil_div<uint64_t>(steps, multiplier(bin));
+  /// Of one token on its own.
+  NGRAMOPS_HOST_DEVICE Weight weight(float value) const {
+    const Level of = level(value);
+    return of.bin < lowest_bin()
+               ? 0
+               : uint64_t{of.mantissa} * multiplier(of.bin) >> drop(of.bin / kBinsPerOctave);
   }
 
   /// No token of the bin has a smaller mantissa, and none exceeds it by more than a 32nd, plus 1.
@@ -150,9 +152,9 @@ struct Scale {
       const float edge = bit_cast<float>(((high + 1) << 18) - 1);
       return {bit_cast<float>(low << 18), edge > 1 ? kInfinity : edge};
     }
-    const double first = 128.0 - bias, unit = 1.0 / factor;
-    return {static_cast<float>((first + low / 32.0 - 0x1p-15) * unit + origin),
-            static_cast<float>((first + (high + 1) / 32.0 + 0x1p-15) * unit + origin)};
+    const float first = 128 - bias, margin = (__builtin_fabsf(first) + 128) * 0x1p-21f;
+    return {(first + static_cast<float>(low) * 0x1p-5f - margin) / factor + origin,
+            (first + static_cast<float>(high + 1) * 0x1p-5f + margin) / factor + origin};
   }
 
  private:

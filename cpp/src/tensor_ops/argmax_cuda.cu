@@ -27,8 +27,11 @@ __device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) 
     const T top = chunk.max();
     if (key_or_nan(top) >= best_key) continue;
     best_key = key_or_nan(top);
-    const uint32_t ties = chunk.where([&](float value) { return value == to_float(top); });
-    position = first + Part::offset(__ffs(ties) - 1);
+    const uint32_t ties = chunk.hits({to_float(top), to_float(top)});
+    const auto first_of = [](uint32_t bits) {
+      return bits ? Part::index_of_hit(__ffs(bits) - 1) : ~0u;
+    };
+    position = first + Part::offset(min_of(first_of(ties & 0xffff), first_of(ties & 0xffff0000)));
   }
   return warp_min(uint64_t{best_key} << 32 | position);
 }
@@ -36,30 +39,31 @@ __device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     argmax_kernel(const __grid_constant__ ArgmaxLaunch launch) {
-  __shared__ uint64_t of_warps[kMaxCluster][kWarpSize];
+  __shared__ uint64_t of_warps[kWarpSize];
   const Rows& in = launch.args.in;
   const int warps = blockDim.x / kWarpSize;
   const bool alone = launch.warp_a_row;
   const int64_t r = alone ? int64_t{blockIdx.x} * warps + warp_id() : cluster_id();
-  // A block's memory may be written only once that block is known to have started.
-  if (cluster_size() > 1) cluster_sync();
   take_turn();
   if (r >= in.rows) return;
   const ChunkedRow<T> row(in.row<const T>(r), in.width, in.step);
   uint64_t best = best_of_warp(row, alone ? 0 : warp_id() * cluster_size() + cluster_rank(),
                                alone ? 1 : warps * cluster_size());
   if (!alone) {
-    if (lane_id() == 0) in_block(0, of_warps)[cluster_rank()][warp_id()] = best;
+    if (lane_id() == 0) of_warps[warp_id()] = ~best;  // So that zero is the worst.
     cluster_sync();
-    if (cluster_rank() != 0 || warp_id() != 0) return;
-    for (int block = 0; lane_id() < warps && block < cluster_size(); ++block) {
-      best = min_of(best, of_warps[block][lane_id()]);
+    if (cluster_rank() == 0 && warp_id() == 0) {
+      uint64_t inverse = 0;
+      read_blocks(cluster_size(), of_warps[lane_id() % warps],
+                  [&](uint64_t copy) { inverse = max_of(inverse, copy); });
+      best = warp_min(~inverse);
     }
-    best = warp_min(best);
+    cluster_arrive();
   }
   const bool found = to_float(value_of_key<T>(best >> 32)) > -kInfinity;
-  if (lane_id() == 0)
+  if (alone ? lane_id() == 0 : threadIdx.x == 0 && cluster_rank() == 0)
     launch.args.out.ids(r).set(0, found ? int64_t{static_cast<uint32_t>(best) - row.begin} : -1);
+  cluster_wait();
 }
 
 }  // namespace
@@ -70,8 +74,7 @@ void run_cuda(const ArgmaxArgs& args, Stream stream) {
   const bool alone = bytes <= kLongestRowOfAWarp;
   Geometry geometry{ceil_div<int64_t>(rows, 8), 8 * kWarpSize};
   if (!alone) {
-    geometry.cluster =
-        plan_cluster(rows, bytes, 16384, 2 * facts.multiprocessors, facts.max_cluster);
+    geometry.cluster = plan_cluster(rows, bytes, 16384, facts.multiprocessors, facts.max_cluster);
     geometry.blocks = rows * geometry.cluster;
     // As many threads as are resident at once, and as have something to load.
     const int64_t useful = min_of(int64_t{facts.multiprocessors} * kMaxThreads / geometry.blocks,

@@ -97,6 +97,17 @@ __device__ void sort_network(uint32_t count, uint32_t thread, uint32_t threads, 
   }
 }
 
+template <class T>
+__device__ void emit(const BlockRow<T>& row, const Rank* sorted, uint32_t k,
+                     const Results<T>& results) {
+  NGRAMOPS_NO_UNROLL
+  for (uint32_t place = threadIdx.x; place < k; place += kSelectThreads) {
+    const uint32_t position = row.ranking().position(sorted[place]);
+    if (row.slice().row.holds(position))
+      results.set(place, row.slice().row.at(position), row.id(position));
+  }
+}
+
 /// For a k that fits the search's list.
 template <class T>
 __device__ void emit_from_list(const BlockRow<T>& row, RankRange kept, uint32_t k, Rank compared,
@@ -116,11 +127,7 @@ __device__ void emit_from_list(const BlockRow<T>& row, RankRange kept, uint32_t 
     if (b < a) list[low] = b, list[high] = a;
   };
   sort_network(size, threadIdx.x, kSelectThreads, order, [] { __syncthreads(); });
-  for (uint32_t place = threadIdx.x; place < k; place += kSelectThreads) {
-    const uint32_t position = row.ranking().position(list[place]);
-    if (row.slice().row.holds(position))
-      results.set(place, row.slice().row.at(position), row.id(position));
-  }
+  emit(row, list, k, results);
 }
 
 /// For any k: the results are written in no order, and sorted where they are.
@@ -134,7 +141,7 @@ __device__ void emit_in_place(const BlockRow<T>& row, RankRange kept, uint32_t k
       results.set(place + i, row.slice().row.at(position), row.id(position));
     }
   });
-  cluster_sync();
+  cluster_sync_all_memory();
   const auto order = [&](uint32_t low, uint32_t high) {
     const T a = results.value(low), b = results.value(high);
     const uint32_t i = results.index(low), j = results.index(high);
@@ -143,7 +150,7 @@ __device__ void emit_in_place(const BlockRow<T>& row, RankRange kept, uint32_t k
     results.set(high, a, i);
   };
   sort_network(k, cluster_rank() * kSelectThreads + threadIdx.x, cluster_size() * kSelectThreads,
-               order, [] { cluster_sync(); });
+               order, [] { cluster_sync_all_memory(); });
 }
 
 template <class T>
@@ -152,20 +159,33 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   __shared__ uint32_t written;
   const TopKArgs& args = launch.args;
   const int64_t r = cluster_id();
-  SelectionMemory::get().clear(false);
+  SelectionMemory::get().clear();
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   take_turn();
   BlockRow<T> row({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
                   launch.note_shift);
-  row.survey({.top_k = args.k}, 0);
-  RankRange kept = row.surveyed().candidates;
-  kept.last = row.locate({}, {kept, static_cast<uint64_t>(args.k)}).rank;
+
+  row.survey({.top_k = args.k}, [] {});
+  Search search{row.surveyed().candidates, static_cast<uint64_t>(args.k)};
+  const bool lists = search.shortlists() && !args.by_position;
+  for (bool done = false; !done;) {
+    const Located found = row.locate({}, search);
+    search.range.last = found.rank;
+    done = found.listed || !lists || search.mass > 0;
+    search.mass = args.k;
+  }
+  const Results<T> results(args, r);
+  if (lists) {
+    cluster_arrive();
+    if (cluster_rank() == 0) emit(row, row.shortlist().ranks, args.k, results);
+    return cluster_wait();
+  }
   // Positions are flipped in that order, so they too sort ascending.
   const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
-  const Results<T> results(args, r);
-  args.k <= BlockSearch::kListSize ? emit_from_list(row, kept, args.k, compared, results)
-                                   : emit_in_place(row, kept, args.k, compared, results, written);
+  args.k <= BlockSearch::kListSize
+      ? emit_from_list(row, search.range, args.k, compared, results)
+      : emit_in_place(row, search.range, args.k, compared, results, written);
 }
 
 }  // namespace

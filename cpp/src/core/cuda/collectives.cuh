@@ -41,22 +41,12 @@ __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
   return __reduce_add_sync(kAllLanes, value);
 }
 
-template <class T>
-__device__ __forceinline__ T from_lane_below(T value, int distance) {
-  if constexpr (sizeof(T) == 16) {
-    return T{from_lane_below<uint64_t>(value >> 64, distance)} << 64 |
-           from_lane_below<uint64_t>(value, distance);
-  } else {
-    return __shfl_up_sync(kAllLanes, value, distance);
-  }
-}
-
 /// The sum over this lane and those below it.
 template <class T>
 __device__ __forceinline__ T warp_running_sum(T value) {
 #pragma unroll
   for (int step = 1; step < kWarpSize; step *= 2) {
-    const T below = from_lane_below(value, step);
+    const T below = __shfl_up_sync(kAllLanes, value, step);
     if (lane_id() >= step) value += below;
   }
   return value;
@@ -83,8 +73,23 @@ __device__ __forceinline__ uint32_t cluster_id() {
   return blockIdx.x >> (__ffs(cluster_size()) - 1);
 }
 
-/// A barrier over the cluster, after which its blocks see each other's shared memory.
+/// A barrier over the cluster, after which its blocks see what each wrote to its own shared memory.
+/// That takes a fraction of the time of `cluster_sync_all_memory`.
 __device__ __forceinline__ void cluster_sync() {
+#if __CUDA_ARCH__ >= 900
+  if (cluster_size() > 1) {
+    asm volatile(
+        "fence.release.sync_restrict::shared::cta.cluster;\n\t"
+        "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::
+            : "memory");
+    return;
+  }
+#endif
+  __syncthreads();
+}
+
+/// After it they also see each other's writes to global memory, and to other blocks' memory.
+__device__ __forceinline__ void cluster_sync_all_memory() {
 #if __CUDA_ARCH__ >= 900
   if (cluster_size() > 1) {
     asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
@@ -92,6 +97,20 @@ __device__ __forceinline__ void cluster_sync() {
   }
 #endif
   __syncthreads();
+}
+
+/// The two halves of a barrier that orders no memory. A block arrives when it has read the last of
+/// the others' memory, and waits before it exits.
+__device__ __forceinline__ void cluster_arrive() {
+#if __CUDA_ARCH__ >= 900
+  if (cluster_size() > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+#endif
+}
+
+__device__ __forceinline__ void cluster_wait() {
+#if __CUDA_ARCH__ >= 900
+  if (cluster_size() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
 }
 
 /// Block `rank`'s copy of a shared variable. That block must not exit while it may be read.
@@ -104,17 +123,58 @@ __device__ __forceinline__ T& in_block(int rank, T& variable) {
   return variable;
 }
 
-/// The sum of `read` over every block's copy of a shared variable, with all the loads in flight.
-template <class T, class Read>
-__device__ __forceinline__ uint64_t cluster_sum(T& variable, const Read& read) {
-  uint64_t parts[kMaxCluster], sum = 0;
+/// The value of `in_block(rank, variable)`, for 4, 8 or 16 aligned bytes, in two instructions.
+template <class T>
+__device__ __forceinline__ T read_block(int rank, const T& variable) {
+#if __CUDA_ARCH__ >= 900
+  auto address = static_cast<uint32_t>(__cvta_generic_to_shared(&variable));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  MemoryWord<sizeof(T)> word;
+  if constexpr (sizeof(T) == 4) {
+    asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile("ld.shared::cluster.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(word.x), "=r"(word.y)
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                 : "r"(address)
+                 : "memory");
+  }
+  return bit_cast<T>(word);
+#else
+  static_cast<void>(rank);
+  return variable;
+#endif
+}
+
+/// Calls `use` with the copy of a shared variable in each of `blocks`, which are the cluster's or
+/// this one alone, and perhaps with some zeros.
+template <class T, class Use>
+__device__ __forceinline__ void read_blocks(int blocks, const T& variable, const Use& use) {
+  if (blocks == 1) return use(variable);
+  T copies[kMaxCluster] = {};  // All the loads are in flight at once.
 #pragma unroll
   for (int block = 0; block < kMaxCluster; ++block) {
-    parts[block] = read(in_block(block & (cluster_size() - 1), variable));
+    if (block < blocks) copies[block] = read_block(block, variable);
   }
 #pragma unroll
-  for (const uint64_t part : parts) sum += part;
-  return sum >> (__ffs(kMaxCluster) - __ffs(cluster_size()));  // Each was read that many times.
+  for (const T& copy : copies) use(copy);
 }
+
+/// A warp as a team; core/serial_team.h describes the interface.
+struct WarpTeam {
+  __device__ static int size() { return kWarpSize; }
+  __device__ static int rank() { return lane_id(); }
+  __device__ static void sync() { __syncwarp(); }
+  __device__ static uint32_t sum(uint32_t value) { return warp_sum(value); }
+  __device__ static uint64_t sum_before(uint64_t value, uint64_t& total) {
+    const uint64_t through = warp_running_sum(value);
+    total = from_lane(through, kWarpSize - 1);
+    return through - value;
+  }
+};
 
 }  // namespace ngramops::detail::cuda
