@@ -16,9 +16,21 @@ struct HashArrays {
   int32_t eos_token = -1;
 
   NGRAMOPS_HOST_DEVICE HashColumn column(int c) const {
-    return make_column(c / columns_per_order + 2, moduli[c], offsets[c]);
+    return HashColumn::of(moduli[c], offsets[c]);
   }
-  NGRAMOPS_HOST_DEVICE uint64_t multiplier(int i) const { return weights[i] & 0x7fffffff; }
+
+  /// Entry `i` of `HashView::factors`.
+  NGRAMOPS_HOST_DEVICE FactorGroup factors(const HashView& hash, int i) const {
+    const int c = i / hash.groups(), first = i % hash.groups() * kGroup;
+    FactorGroup group{};
+    NGRAMOPS_UNROLL
+    for (int j = 0; j < kGroup; ++j) {
+      if (first + j < c / columns_per_order + 2)
+        group.at[j] = weights[c * hash.order + first + j] & 0x7fffffff;
+    }
+    return group;
+  }
+
   NGRAMOPS_HOST_DEVICE uint32_t stop() const { return 2u * eos_token + 1; }
 };
 

@@ -39,8 +39,7 @@ RequestView check_requests(Checker& check, const Requests& requests, bool store,
         "pass a single prompt as shape [1, ",
         tokens.shape[0], "]");
   }
-  view.tokens = as_ints(tokens);
-  view.tokens.stride = 1;
+  view.tokens = {const_cast<void*>(tokens.data), tokens.dtype == DType::kInt64};
   view.request_stride = tokens.strides[0];
   view.token_stride = flat ? tokens.strides[0] : 1;
   view.seq = flat ? 1 : tokens.shape[1];

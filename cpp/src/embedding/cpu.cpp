@@ -41,20 +41,14 @@ void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, 
 
 void hash_token(const NgramArgs& args, const HashView& hash, const TokenPlace& place,
                 int64_t flat) {
-  int32_t window[kMaxOrder], ids[kMaxColumns];
-  window[0] = args.requests.visit(hash, place, 0);
-  for (int back = 1; back < hash.order; ++back) {
-    window[back] = window[back - 1] < 0 ? kStop : args.requests.visit(hash, place, back);
-  }
+  WindowGroup window[kMaxOrder / kGroup];
+  int32_t ids[kMaxColumns];
+  args.requests.visit(hash, place, window);
   const int columns = hash.column_count;
-  if (window[0] == kNoToken) {
+  if (window[0].at[0] == kNoToken) {
     std::fill_n(ids, columns, -1);
   } else {
-    uint64_t mixed = 0;
-    for (int c = 0; c < columns; ++c) {
-      if (!hash.columns[c].repeats_mix) mixed = hash.mix(c, window);
-      ids[c] = hash.reduce(c, mixed);
-    }
+    for (int c = 0; c < columns; ++c) ids[c] = hash.id(c, window);
   }
   if (args.gathers) {
     for (int c = 0; c < columns; ++c) prefetch_row(args.table, ids[c]);
@@ -96,12 +90,12 @@ void run_cpu(const NgramArgs& args) {
   if (arrays.columns_per_order == 0) return hash_tokens(args, args.hash);
   HashView hash = args.hash;
   std::vector<HashColumn> columns(hash.column_count);
-  std::vector<uint64_t> multipliers(hash.column_count * hash.order);
+  std::vector<FactorGroup> factors(hash.column_count * hash.groups());
   for (int c = 0; c < hash.column_count; ++c) columns[c] = arrays.column(c);
-  for (int i = 0; i < std::ssize(multipliers); ++i) multipliers[i] = arrays.multiplier(i);
+  for (int i = 0; i < std::ssize(factors); ++i) factors[i] = arrays.factors(hash, i);
   const uint32_t stop = arrays.stop();
   hash.columns = columns.data();
-  hash.multipliers = multipliers.data();
+  hash.factors = factors.data();
   hash.stops = &stop;
   hash_tokens(args, hash);
 }

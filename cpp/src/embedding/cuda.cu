@@ -1,5 +1,5 @@
 // A block takes a run of tokens through three phases, each with its own spread of threads: one a
-// (token, place in its window), one a (token, column), and one a piece of an embedding row.
+// token, one a (token, column), and one a piece of an embedding row.
 #include "core/arena.h"
 #include "core/cuda/collectives.cuh"
 #include "core/cuda/launch.cuh"
@@ -17,7 +17,7 @@ constexpr int kCountsPerThread = 8;
 constexpr int kScanWidth = kThreads * kCountsPerThread;
 constexpr int kMaxStagedStops = 256;
 constexpr int kMaxMoves = 512;
-constexpr int kMaxWindowEntries = 2048;
+
 constexpr int kResidentBlocks = 4;
 
 enum class Result { kIds, kCopiedRows, kConvertedRows };
@@ -31,22 +31,22 @@ struct NgramLaunch {
 struct SharedTables {
   __host__ __device__ SharedTables(Arena& arena, const NgramArgs& args, int tile)
       : columns(arena.take<HashColumn>(args.hash.column_count)),
-        multipliers(arena.take<uint64_t>(args.hash.column_count * args.hash.order)),
+        factors(arena.take<FactorGroup>(args.hash.column_count * args.hash.groups())),
         stops(arena.take<uint32_t>(min_of(args.hash.stop_count, kMaxStagedStops))),
-        windows(arena.take<int32_t>(tile * args.hash.order)),
+        windows(arena.take<WindowGroup>(tile * args.hash.groups())),
         moves(arena.take<RowMove>(args.gathers ? tile * args.hash.column_count : 0)),
         ends(arena.take<int64_t>(args.requests.ragged ? kScanWidth : 0)) {}
 
   HashColumn* columns;
-  uint64_t* multipliers;
+  FactorGroup* factors;
   uint32_t* stops;
-  int32_t* windows;
+  WindowGroup* windows;
   RowMove* moves;
   int64_t* ends;
 };
 
-/// Brings the hash into shared memory, and waits for the prior kernel. A prepared hash never
-/// changes, so it is fetched during that wait.
+/// Brings the hash into shared memory. A prepared hash never changes, so it can be fetched while
+/// the prior kernel runs.
 __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared) {
   HashView hash = args.hash;
   const HashArrays& arrays = args.hash_arrays;
@@ -54,17 +54,16 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
   if (!prepared) wait_for_prior_kernel();
   const int i = threadIdx.x;
   if (i < hash.column_count) shared.columns[i] = prepared ? hash.columns[i] : arrays.column(i);
-  for (int m = i; m < hash.column_count * hash.order; m += kThreads) {
-    shared.multipliers[m] = prepared ? hash.multipliers[m] : arrays.multiplier(m);
+  for (int m = i; m < hash.column_count * hash.groups(); m += kThreads) {
+    shared.factors[m] = prepared ? hash.factors[m] : arrays.factors(hash, m);
   }
   if (hash.stop_count <= kMaxStagedStops) {
     if (i < hash.stop_count) shared.stops[i] = prepared ? hash.stops[i] : arrays.stop();
     hash.stops = shared.stops;
   }
   hash.columns = shared.columns;
-  hash.multipliers = shared.multipliers;
+  hash.factors = shared.factors;
   __syncthreads();
-  take_turn();
   return hash;
 }
 
@@ -83,7 +82,12 @@ class RaggedScan {
 #pragma unroll
       for (int i = 0; i < kCountsPerThread; ++i) {
         const int64_t b = next_ + threadIdx.x * kCountsPerThread + i;
-        running[i] = sum += b < requests_.batch ? requests_.extent(b) : 0;
+        running[i] = requests_.extent(min_of(b, requests_.batch - 1));  // All in flight at once.
+      }
+#pragma unroll
+      for (int i = 0; i < kCountsPerThread; ++i) {
+        const bool exists = next_ + threadIdx.x * kCountsPerThread + i < requests_.batch;
+        running[i] = sum += exists ? running[i] : 0;
       }
       const int64_t through = warp_running_sum(sum);
       if (lane_id() == kWarpSize - 1) warp_totals[warp_id()] = through;
@@ -107,8 +111,9 @@ class RaggedScan {
     return end_;
   }
 
-  __device__ TokenPlace place(int64_t flat) const {
-    if (flat >= end_) return {};
+  /// Sets the request that has token `flat`, and the token's index in it. False if none has.
+  __device__ bool find(int64_t flat, int64_t& request, int64_t& index) const {
+    if (flat >= end_) return false;
     int held = 0;
     int64_t start = start_;
 #pragma unroll
@@ -117,7 +122,9 @@ class RaggedScan {
       const int64_t end = ends_[probe % kCountsPerThread * kThreads + probe / kCountsPerThread];
       if (end <= flat) held += step, start = end;
     }
-    return requests_.place(next_ - kScanWidth + held, flat - start, flat);
+    request = next_ - kScanWidth + held;
+    index = flat - start;
+    return true;
   }
 
  private:
@@ -126,46 +133,50 @@ class RaggedScan {
   int64_t next_ = 0, start_ = 0, end_ = 0;
 };
 
-__device__ TokenPlace dense_place(const RequestView& requests, int64_t flat) {
-  const int64_t b = requests.seq == 1 ? flat : flat / requests.seq;
-  return requests.place(b, flat - b * requests.seq, flat);
-}
-
 template <Result kResult>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+__global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 2 : kResidentBlocks)
     ngram_kernel(const __grid_constant__ NgramLaunch launch) {
   const NgramArgs& args = launch.args;
   const RequestView& requests = args.requests;
   Arena arena(dynamic_shared<char>(), 16);
   const SharedTables shared(arena, args, launch.grid.tile);
   const HashView hash = stage_hash(args, shared);
-  const unsigned order = hash.order, columns = hash.column_count;
+  const unsigned columns = hash.column_count, tokens_at_once = kThreads / max_of(columns, 1u);
+  const unsigned own_token = threadIdx.x / max_of(columns, 1u),
+                 c = threadIdx.x - own_token * columns;
 
   RaggedScan scan(requests, shared.ends);
   int64_t first = blockIdx.x * launch.grid.per_block;
   const int64_t last = min_of(first + launch.grid.per_block, requests.total);
-  while (first < last) {
+  const auto dense_request = [&] {
+    return static_cast<uint64_t>(first + threadIdx.x) / requests.seq;
+  };
+  int64_t b = dense_request();
+  take_turn();
+  for (;;) {
     const int64_t held = requests.ragged ? scan.advance_to(first) : 0;
-    const int64_t stop = held > first ? min_of(held, last) : last;
+    const int64_t stop = held > first ? min_of(held, last) : last, flat = first + threadIdx.x;
     const auto count = static_cast<unsigned>(min_of<int64_t>(stop - first, launch.grid.tile));
 
-    for (unsigned i = threadIdx.x; i < count * order; i += kThreads) {
-      const int64_t flat = first + i / order;
-      const TokenPlace place = requests.ragged ? scan.place(flat) : dense_place(requests, flat);
-      shared.windows[i] = requests.visit(hash, place, i % order);
+    if (threadIdx.x < count) {
+      int64_t index = flat - b * requests.seq;
+      const bool has_request = !requests.ragged || scan.find(flat, b, index);
+      requests.visit(hash, has_request ? requests.place(b, index, flat) : TokenPlace{},
+                     shared.windows + threadIdx.x * hash.groups());
     }
     __syncthreads();
 
-    for (unsigned i = threadIdx.x; i < count * columns; i += kThreads) {
-      const unsigned token = i / columns, c = i % columns;
-      const int32_t* window = shared.windows + token * order;
-      const int32_t id = window[0] == kNoToken ? -1 : hash.reduce(c, hash.mix(c, window));
+    for (unsigned token = own_token; token < count && own_token < tokens_at_once && c < columns;
+         token += tokens_at_once) {
+      const WindowGroup* window = shared.windows + token * hash.groups();
+      const int32_t id = window->at[0] == kNoToken ? -1 : hash.id(c, window);
       if constexpr (kResult == Result::kIds) {
         args.out.ids(first + token).set(c, id);
       } else {
         const int64_t element = args.out.offset(first + token) + c * args.table.weight.width;
-        shared.moves[i] = {args.table.row_of(id), static_cast<char*>(args.out.data) +
-                                                      element * launch.gather.out_item_bytes};
+        shared.moves[token * columns + c] = {
+            args.table.row_of(id),
+            static_cast<char*>(args.out.data) + element * launch.gather.out_item_bytes};
       }
     }
     __syncthreads();
@@ -174,7 +185,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
       move_rows<kResult == Result::kConvertedRows>(args.table, launch.gather, args.out.dtype,
                                                    shared.moves, count * columns);
     }
-    first += count;
+    if ((first += count) >= last) return;
+    b = dense_request();
   }
 }
 
@@ -204,16 +216,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 }  // namespace
 
 void run_cuda(const NgramArgs& args, Stream stream) {
-  const int order = args.hash.order, columns = args.hash.column_count;
+  const int columns = args.hash.column_count;
   const GatherPlan gather = args.gathers ? plan_gather(args.table, args.out) : GatherPlan{};
-  const int64_t work_per_token =
-      max_of<int64_t>(int64_t{columns} * max_of(gather.pieces, 1), order);
+  const int64_t work_per_token = max_of<int64_t>(int64_t{columns} * max_of(gather.pieces, 1), 1);
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
+  const int resident = args.gathers ? (args.table.converts ? 2 : kResidentBlocks) : args.requests.ragged ? 1 : 2;
   const TokenGrid grid =
-      plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * kResidentBlocks,
+      plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
                       kThreads / work_per_token,
-                      args.gathers ? min_of(kMaxMoves / columns, kMaxWindowEntries / order)
-                                   : kMaxWindowEntries / order);
+                      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
   const Geometry geometry{grid.blocks, kThreads, static_cast<int>(arena.used())};

@@ -96,13 +96,11 @@ HashTables::HashTables(NgramHash::Parameters given) : parameters(std::move(given
   lay_out(bytes.data(), host);
 
   for (int c = 0; c < columns; ++c) {
-    const auto order = static_cast<int>(parameters.orders[c]);
-    auto* factors = const_cast<uint64_t*>(host.multipliers) + c * host.order;
-    std::copy_n(parameters.multipliers[c].begin(), order, factors);
-    HashColumn column = make_column(order, parameters.moduli[c], (*parameters.offsets)[c]);
-    column.repeats_mix =
-        host.use_xor && c > 0 && std::equal(factors, factors + host.order, factors - host.order);
-    const_cast<HashColumn&>(host.columns[c]) = column;
+    auto* factors = const_cast<FactorGroup*>(host.factors) + c * host.groups();
+    for (int j = 0; j < parameters.orders[c]; ++j)
+      factors[j / kGroup].at[j % kGroup] = parameters.multipliers[c][j];
+    const_cast<HashColumn&>(host.columns[c]) =
+        HashColumn::of(parameters.moduli[c], (*parameters.offsets)[c]);
   }
   std::ranges::copy(stops, const_cast<uint32_t*>(host.stops));
   if (parameters.token_map) {
@@ -111,10 +109,10 @@ HashTables::HashTables(NgramHash::Parameters given) : parameters(std::move(given
 }
 
 int64_t HashTables::lay_out(const std::byte* base, HashView& view) const {
-  Arena arena(base, 8);
+  Arena arena(base, 16);
   view = sizes;
   view.columns = arena.take<HashColumn>(sizes.column_count);
-  view.multipliers = arena.take<uint64_t>(sizes.column_count * sizes.order);
+  view.factors = arena.take<FactorGroup>(sizes.column_count * sizes.groups());
   view.stops = arena.take<uint32_t>(sizes.stop_count);
   view.token_map = arena.take<int32_t>(sizes.map_size);
   return arena.used();

@@ -15,7 +15,7 @@ struct TokenPlace {
 };
 
 struct RequestView {
-  Ints tokens{};  ///< With stride 1 over the whole array; the two strides below place a token.
+  IdSpan tokens{};  ///< The whole array; the two strides below place a token.
   int64_t request_stride = 0;
   int64_t token_stride = 0;
   int64_t batch = 0;
@@ -57,19 +57,36 @@ struct RequestView {
   }
 
   NGRAMOPS_HOST_DEVICE int32_t token_before(const TokenPlace& at, int back) const {
-    if (back <= at.index && !tokens_in_table) {
-      return as_token(tokens[at.element - back * token_stride]);
-    }
+    const bool is_new = back <= at.index && !tokens_in_table;
     const int64_t column = at.position + at.index - back;
-    return column >= 0 ? table.ids(at.row).token(column) : -1;
+    if (!is_new && column < 0) return -1;
+    // One load for both, so that a window's loads are all in flight at once.
+    const IdSpan source = is_new ? tokens : IdSpan{table.data, table.dtype == DType::kInt64};
+    return source.token(is_new ? at.element - back * token_stride : at.row * table.stride + column);
   }
 
-  /// Entry `back` of the token's window. Asking for entry 0 also stores the token.
-  NGRAMOPS_HOST_DEVICE int32_t visit(const HashView& hash, const TokenPlace& at, int back) const {
-    if (!at.live) return kNoToken;
-    const int32_t token = token_before(at, back);
-    if (back == 0 && store) table.ids(at.row).set(at.position + at.index, stored_form(token));
-    return back == 0 && token < 0 && !tokens_in_table ? kNoToken : hash.value_of(token, back);
+  /// Stores the token, if tokens are stored, and writes the values of its `hash.groups()` groups.
+  NGRAMOPS_HOST_DEVICE void visit(const HashView& hash, const TokenPlace& at,
+                                  WindowGroup* window) const {
+    window[0] = {{kNoToken}};
+    if (!at.live) return;
+    bool stopped = false;
+    NGRAMOPS_NO_UNROLL
+    for (int g = 0; g < hash.groups(); ++g) {
+      WindowGroup group;
+      NGRAMOPS_UNROLL
+      for (int j = 0; j < kGroup; ++j)
+        group.at[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
+      if (g == 0 && store) table.ids(at.row).set(at.position + at.index, stored_form(group.at[0]));
+      if (g == 0 && group.at[0] < 0 && !tokens_in_table) return;
+      NGRAMOPS_UNROLL
+      for (int j = 0; j < kGroup; ++j) {
+        const int32_t value = hash.value_of(group.at[j], g * kGroup + j);
+        stopped |= value == kStop;
+        group.at[j] = stopped ? hash.pad : value;
+      }
+      window[g] = group;
+    }
   }
 
   NGRAMOPS_HOST_DEVICE int64_t stored_form(int32_t token) const {

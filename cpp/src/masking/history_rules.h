@@ -31,14 +31,19 @@ NGRAMOPS_TEAM void for_each_token(const RowHistory& history, int32_t begin, int3
 }
 
 /// How many tokens before `end` equal the last ones of the history, up to `limit`.
-NGRAMOPS_HOST_DEVICE int32_t suffix_match(const RowHistory& history, int32_t end, int32_t limit) {
-  int32_t matched = 0;
+template <class Team>
+NGRAMOPS_TEAM int32_t suffix_match(const RowHistory& history, int32_t end, int32_t limit) {
   NGRAMOPS_NO_UNROLL
-  for (; matched < limit; ++matched) {
-    const int32_t token = history[end - 1 - matched];
-    if (token < 0 || token != history[history.length - 1 - matched]) break;
+  for (int32_t first = 0; first < limit; first += Team::kLoadsAhead) {
+    int32_t matched = limit;
+    NGRAMOPS_UNROLL
+    for (int i = Team::kLoadsAhead - 1; i >= 0; --i) {
+      const int32_t back = min_of(first + i, limit - 1), token = history[end - 1 - back];
+      if ((token < 0) | (token != history[history.length - 1 - back])) matched = back;
+    }
+    if (matched < limit) return matched;
   }
-  return matched;
+  return limit;
 }
 
 struct BanRepeats {
@@ -84,7 +89,7 @@ struct BanRepeats {
           const int32_t token = shift ? history[i + 1] : seen;
           if (token == banned || !tile.holds(token) || (exempt_count > 0 && spared.has(token)))
             return;
-          if (suffix_match(history, i + shift, context) < context) return;
+          if (suffix_match<Team>(history, i + shift, context) < context) return;
           tile.store(token, bits);
           banned = token;
         });
@@ -99,7 +104,7 @@ struct ApplyPenalties {
   Ints output_starts;
 
   Appetite appetite(int64_t, int64_t width) const {
-    return {width > 1024 ? 1024 : 256, kMaxTile, width > 4096 ? kMaxTile : 0, 8 * width};
+    return {width > 16384 ? 1024 : width > 1024 ? 512 : 256, kMaxTile, 32 * width, 8 * width};
   }
 
   template <class Team>
@@ -120,11 +125,22 @@ struct ApplyPenalties {
     counts.apply(
         tile,
         [&](const LogitTile& part) {
+          // A member counts a run of one token by itself.
+          int32_t current = -1;
+          uint32_t run = 0;
+          const auto flush = [&] {
+            if (current >= 0) Team::fetch_add(counts.word_of(current), run);
+          };
           for_each_token<Team>(history, 0, history.length, [&](int32_t i, int32_t token) {
             if (!part.holds(token)) return;
-            uint32_t* count = counts.word_of(token);
-            if (history.start + i >= counted_from) Team::fetch_add(count, 1);
+            if (token != current) {
+              Team::prefetch(tile.in + int64_t{token} * tile.item_bytes());
+              flush();
+              current = token, run = 0;
+            }
+            run += history.start + i >= counted_from;
           });
+          flush();
         },
         [&](float logit, uint32_t count) {
           logit = logit > 0 ? logit / divisor : logit * divisor;
@@ -165,7 +181,7 @@ struct ProposeDraft {
       const int32_t end = i + 1, limit = min_of(max_n, end);
       if (token != last || best >= limit) return;
       if (history[i - best] != history[earlier - best]) return;
-      const int32_t matched = suffix_match(history, end, limit);
+      const int32_t matched = suffix_match<Team>(history, end, limit);
       if (matched > best) best = matched, best_end = end;
     };
     for_each_token<Team>(history, 0, earlier, consider, latest);

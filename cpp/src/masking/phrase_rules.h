@@ -1,5 +1,6 @@
 // The ops that follow a trie: one walk over the history's suffixes, with different sinks.
 #pragma once
+#include <cstdlib>
 
 #include "masking/tally.h"
 #include "masking/token_set.h"
@@ -101,7 +102,8 @@ struct KeepSuccessors {
   int32_t end_token;
 
   Appetite appetite(int64_t vocab, int64_t) const {
-    return {256, kLargestBitmapTile, vocab, phrases.trie.depth};
+    return {256, getenv("TILE") ? atoi(getenv("TILE")) : kLargestBitmapTile, vocab,
+            phrases.trie.depth};
   }
 
   template <class Team>

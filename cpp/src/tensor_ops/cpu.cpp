@@ -12,30 +12,28 @@ namespace {
 constexpr double kNanosecondsPerElement = 0.2;
 constexpr int64_t kShortestRun = 1024;
 
-/// A contiguous copy of `count` elements of the cycle, kept in `storage`.
-const void* unroll(const Cycle& cycle, DType dtype, int64_t count, std::vector<uint64_t>& storage) {
-  storage.resize(ceil_div<int64_t>(count * dtype_size(dtype), sizeof(uint64_t)));
-  with_word(dtype, [&]<class Word>(Word) {
+/// A contiguous copy of `count` of the elements, over and over, kept in `storage`.
+void* unroll(const Rows& elements, int64_t count, std::vector<uint64_t>& storage) {
+  storage.resize(ceil_div<int64_t>(count * dtype_size(elements.dtype), sizeof(uint64_t)));
+  with_word(elements.dtype, [&]<class Word>(Word) {
     auto* copy = reinterpret_cast<Word*>(storage.data());
     for (int64_t i = 0; i < count; ++i) {
-      copy[i] = i < cycle.size ? static_cast<const Word*>(cycle.data)[i * cycle.stride]
-                               : copy[i - cycle.size];
+      copy[i] = i < elements.rows ? *elements.row<Word>(i) : copy[i - elements.rows];
     }
   });
   return storage.data();
 }
 
 /// The same cycle, contiguous and long enough to vectorise over.
-Cycle lengthened(const Cycle& cycle, DType dtype, std::vector<uint64_t>& storage) {
-  if (cycle.size == 0 || (cycle.stride == 1 && cycle.size >= kShortestRun)) return cycle;
-  const int64_t size = round_up(kShortestRun, cycle.size);
-  return {unroll(cycle, dtype, size, storage), size, 1};
+Cycle lengthened(const Cycle& cycle, std::vector<uint64_t>& storage) {
+  if (cycle.size() == 0 || (cycle.contiguous() && cycle.size() >= kShortestRun)) return cycle;
+  const int64_t size = round_up(kShortestRun, cycle.size());
+  return cycle_of({unroll(cycle.elements, size, storage), size, 1, 1, cycle.elements.dtype});
 }
 
 Rows with_unit_step(Rows rows, std::vector<uint64_t>& storage) {
   if (rows.step == 1) return rows;
-  rows.data = const_cast<void*>(
-      unroll({rows.data, rows.width, rows.step}, rows.dtype, rows.width, storage));
+  rows.data = unroll({rows.data, rows.width, 1, rows.step, rows.dtype}, rows.width, storage);
   rows.step = 1;
   return rows;
 }
@@ -62,8 +60,8 @@ void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
 void run_cpu(const MapArgs& given) {
   MapArgs args = given;
   std::vector<uint64_t> scales, biases;
-  args.scale = lengthened(args.scale, args.x.dtype, scales);
-  args.bias = lengthened(args.bias, args.x.dtype, biases);
+  args.scale = lengthened(args.scale, scales);
+  args.bias = lengthened(args.bias, biases);
   parallel_for(args.x.rows * args.x.width, kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
     with_simd_level([&](auto level) { TensorKernels<level>::map(args, begin, end); });
   });

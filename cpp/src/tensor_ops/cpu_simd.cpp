@@ -43,9 +43,9 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
       for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i], other[i]);
     } else {
       const auto enter = [&](const Cycle& cycle) {
-        const int64_t at = (row * args.x.width + column) % cycle.size;
-        count = min_of(count, cycle.size - at);
-        return static_cast<In*>(cycle.data) + at;
+        const int64_t at = cycle.place_of(row * args.x.width + column);
+        count = min_of(count, cycle.size() - at);
+        return static_cast<In*>(cycle.elements.data) + at;
       };
       In *scale = enter(args.scale), *bias = enter(args.bias);
 #pragma GCC ivdep

@@ -8,7 +8,7 @@ namespace ngramops::detail {
 
 template <SimdLevel Level>
 struct TensorKernels {
-  /// Elements [begin, end) by flat index. The cycles must have stride 1.
+  /// Elements [begin, end) by flat index. The cycles must be contiguous.
   static void map(const MapArgs& args, int64_t begin, int64_t end);
 
   /// Elements [begin, end) of every part of an interleaved split, by a part's flat index.

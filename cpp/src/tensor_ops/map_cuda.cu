@@ -9,7 +9,8 @@ using namespace cuda;
 
 /// Elements a thread: a 16-byte store, unless that would take more than two loads.
 template <class Rule>
-constexpr int kUnit = min_of(16 / sizeof(typename Rule::Out), 32 / sizeof(typename Rule::In));
+constexpr int kUnit = min_of(16 / sizeof(typename Rule::Out),
+                             32 / sizeof(typename Rule::In));
 
 template <class Rule>
 struct MapLaunch {
@@ -20,15 +21,15 @@ struct MapLaunch {
 
 template <int N, class T>
 __device__ Pack<T, N> load_cycle(const Cycle& cycle, uint64_t flat) {
-  const auto* data = static_cast<const T*>(cycle.data);
-  int64_t at = flat % cycle.size;
-  if (cycle.stride == 1 && is_whole_pack<N>(data + at, cycle.size - at))
-    return load_pack<T, N>(data + at);
+  int64_t at = cycle.place_of(flat);
+  const T* first = static_cast<const T*>(cycle.elements.data) + at;
+  if (cycle.contiguous() && is_whole_pack<N>(first, cycle.size() - at))
+    return load_pack<T, N>(first);
   Pack<T, N> pack;
 #pragma unroll
   for (T& element : pack.at) {
-    element = data[at * cycle.stride];
-    if (++at == cycle.size) at = 0;
+    element = *cycle.elements.row<const T>(at);
+    if (++at == cycle.size()) at = 0;
   }
   return pack;
 }

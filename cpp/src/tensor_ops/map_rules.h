@@ -50,7 +50,7 @@ struct MulAdd : RuleOf<T, T, 3> {
   }
 };
 
-/// `x / (1 + 2^power)`, within 1e-6 of it.
+/// `x / (1 + 2^power)`, within 1e-6 of it, for a power up to 124.
 NGRAMOPS_HOST_DEVICE float times_logistic(float x, float power) {
 #ifdef __CUDA_ARCH__
   float grown, share;
@@ -59,7 +59,7 @@ NGRAMOPS_HOST_DEVICE float times_logistic(float x, float power) {
   return x * share;
 #else
   // Adding 1.5 * 2^23 leaves the nearest whole power in the low bits; a series gives the rest.
-  const float bounded = clamp_to(power, -64.0f, 128.0f), shifted = bounded + 0x1.8p23f;
+  const float bounded = clamp_to(power, -64.0f, 124.0f), shifted = bounded + 0x1.8p23f;
   const float r = (bounded - (shifted - 0x1.8p23f)) * 0.693147181f;
   const float series =
       1 +
@@ -70,7 +70,8 @@ NGRAMOPS_HOST_DEVICE float times_logistic(float x, float power) {
 
 /// The tanh form, as `x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 x^3))`.
 NGRAMOPS_HOST_DEVICE float gelu(float x) {
-  return times_logistic(x, x * (-2.30220820f - 0.102943240f * (x * x)));
+  const float power = x * (-2.30220820f - 0.102943240f * (x * x));
+  return power > 124 ? 0 : times_logistic(x, power);  // The two devices underflow differently.
 }
 
 template <class T, bool WithGelu>
@@ -84,10 +85,23 @@ struct Quantize : RuleOf<T, int8_t, 1> {
 
 /// An array that repeats over the flat index.
 struct Cycle {
-  const void* data = nullptr;
-  int64_t size = 0;
-  int64_t stride = 0;
+  Rows elements{};          ///< One a row.
+  uint64_t reciprocal = 0;  ///< floor((2^64 - 1) / size)
+
+  NGRAMOPS_HOST_DEVICE int64_t size() const { return elements.rows; }
+  NGRAMOPS_HOST_DEVICE bool contiguous() const {
+    return elements.stride == 1 && elements.fold_count == 0;
+  }
+
+  NGRAMOPS_HOST_DEVICE int64_t place_of(uint64_t flat) const {
+    const uint64_t rest = flat - high_product(flat, reciprocal) * size();
+    return min_of<uint64_t>(rest, rest - size());
+  }
 };
+
+inline Cycle cycle_of(const Rows& elements) {
+  return {elements, elements.rows ? ~uint64_t{0} / elements.rows : 0};
+}
 
 enum class MapKind : uint8_t { kCopy, kCast, kAdd, kMulAdd, kQuantize, kQuantizeGelu };
 

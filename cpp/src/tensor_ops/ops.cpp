@@ -42,12 +42,10 @@ void map(const Checker& check, MapArgs args, const ConstTensorView& x, const Con
 Cycle check_cycle(Checker& check, const char* name, const ConstTensorView& view,
                   const ConstTensorView& x) {
   check.input(name, view, x.dtype, Shape::of(view));
-  const Rows elements = as_single_elements(view);
-  if (elements.fold_count > 0) check.fail(name, " must be contiguous or 1-D");
   if (x.size() > 0 && (view.size() == 0 || x.size() % view.size() != 0)) {
     check.fail("the size of ", name, " must divide that of x, ", x.size(), ", got ", view.size());
   }
-  return {view.data, view.size(), elements.stride};
+  return cycle_of(as_single_elements(view));
 }
 
 /// Returns the size of the last dimension.
