@@ -116,7 +116,7 @@ def update_token_table(
     positions: Ints,
     stream: Stream = None,
 ) -> None:
-    """Writes each request's tokens, given as for `ngram_ids`, to `table[rows[b], positions[b]:]`."""
+    """Writes each request's tokens, as for `ngram_ids`, to `table[rows[b], positions[b]:]`."""
     call(_UPDATE_TOKEN_TABLE, (tokens, counts, table, rows, positions), None, stream, (table,))
 
 

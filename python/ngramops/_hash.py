@@ -19,8 +19,8 @@ class NgramHash(Prepared):
         ids[c] = offsets[c] + mixed % moduli[c]
 
     `v[j]` is `pad` from the first stop on: the row's start, a negative token, one of
-    `ignore_tokens`, one outside `token_map`, or, for `j > 0`, one of `eos_tokens`. `offsets` defaults
-    to the running sum of `moduli`.
+    `ignore_tokens`, one outside `token_map`, or, for `j > 0`, one of `eos_tokens`. `offsets`
+    defaults to the running sum of `moduli`.
 
     Limits: orders 1 to 16, 256 columns, fewer than 2^31 rows, "add" multipliers below 2^31.
     The object is immutable, picklable and safe to share between threads. It must outlive any CUDA

@@ -114,8 +114,8 @@ def allow_phrases(
 ) -> Array:
     """Bans every token but those with which the whole history stays a prefix of a phrase.
 
-    `end_token` is kept if the history is a whole phrase, or is off the trie. Pass the prompt's length
-    as `starts`.
+    `end_token` is kept if the history is a whole phrase, or is off the trie. Pass the prompt's
+    length as `starts`.
     """
     arguments = (logits, history, rows, starts, ends, trie, groups, end_token)
     return call(_ALLOW_PHRASES, arguments, out, stream)
@@ -212,8 +212,9 @@ def propose_draft(
 ) -> Array:
     """Prompt lookup: `[batch, count]` tokens that followed the history's suffix before.
 
-    It takes the longest suffix of `min_n` to `max_n` tokens that occurs earlier, at its latest or its
-    earliest occurrence. The draft is cut before `end_token` or a negative token, and padded with -1.
+    It takes the longest suffix of `min_n` to `max_n` tokens that occurs earlier, at its latest or
+    its earliest occurrence. The draft is cut before `end_token` or a negative token, and padded
+    with -1.
     """
     arguments = (history, rows, starts, ends, count, max_n, min_n, latest, end_token)
     return call(_PROPOSE_DRAFT, arguments, out, stream)

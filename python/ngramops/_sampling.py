@@ -51,8 +51,8 @@ def sample(
     `temperature=0` keeps only the first token. A row with a NaN, or only -inf, gives -1.
 
     `u` is `uniform` if given. Otherwise it comes from Philox4x32-10 of `seed`, `offset` (pass the
-    position) and `substream`; with a seed for each row, a request's tokens depend on nothing else in
-    the batch. With neither, a fresh seed is drawn, which graph capture and tracing refuse.
+    position) and `substream`; with a seed for each row, a request's tokens depend on nothing else
+    in the batch. With neither, a fresh seed is drawn, which graph capture and tracing refuse.
     """
     arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
     return call(_SAMPLE, arguments, out, stream, (), seed is None and uniform is None)

@@ -22,9 +22,9 @@ class Finished(enum.IntFlag):
 class DecodeState:
     """Arrays indexed by slot, from `create` or from your own buffers.
 
-    Floats are float32, and integers int32 or int64. A slot is live when it has no `finished` flag and
-    no `skip`. In each op, row `b` uses slot `slots[b]` (by default `b`), and a negative slot marks a
-    padding row.
+    Floats are float32, and integers int32 or int64. A slot is live when it has no `finished` flag
+    and no `skip`. In each op, row `b` uses slot `slots[b]` (by default `b`), and a negative slot
+    marks a padding row.
     """
 
     tokens: Array

@@ -121,8 +121,8 @@ def topk(
 ) -> TopK:
     """Each row's `k` largest values and their indices. NaN ranks last.
 
-    By "value", the largest comes first, and ties go to the lower index. By "position", ties keep the
-    higher index, and the results go by descending index.
+    By "value", the largest comes first, and ties go to the lower index. By "position", ties keep
+    the higher index, and the results go by descending index.
     """
     top: TopK = call(_TOPK, (x, k, order), out, stream)
     return top

@@ -111,9 +111,9 @@ def top_p_step(
 ) -> Array:
     """For each live slot: `sample_top_p`, then `record_tokens`, then `decay_top_p`.
 
-    The slot gives `top_p` and `top_k`, and its length is the random offset. Other rows are not read,
-    and give -1. A row whose `record` is false only returns its draw. With `method="sort"`, the array
-    `kept` receives `top_p_tokens`.
+    The slot gives `top_p` and `top_k`, and its length is the random offset. Other rows are not
+    read, and give -1. A row whose `record` is false only returns its draw. With `method="sort"`,
+    the array `kept` receives `top_p_tokens`.
     """
     arrays = arrays_of("top_p_step", state)
     arguments = (probs, boundary, method, workspace, *arrays, slots, kept, record, seed, uniform)
