@@ -15,7 +15,7 @@ function(ngramops_configure target)
   set(host -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-trapping-math
            -fno-math-errno)
   set(device -fmad=false --expt-relaxed-constexpr -Werror=cross-execution-space-call
-             -Xcompiler=-Wall,-ffp-contract=off)
+             -Xcompiler=-Wall,-ffp-contract=off --compress-mode=size)
   if(NGRAMOPS_SANITIZE)
     list(APPEND host -fsanitize=${NGRAMOPS_SANITIZE} -fno-sanitize-recover=all)
     target_link_options(${target} PUBLIC -fsanitize=${NGRAMOPS_SANITIZE})
