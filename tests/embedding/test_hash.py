@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from embedding.guards import assert_same
+from guards import assert_same_bits
 from ngramops import NgramHash, ngram_embedding, ngram_ids
 from reference import hashing
 
@@ -41,7 +41,7 @@ def test_presets_follow_their_definitions(device, rng, preset, sizes, options):
     assert hash.multipliers == tuple(map(tuple, expected.multipliers))
     tokens = rng.integers(-1, 16, (3, 200))
     tokens[0] = rng.integers(0, sizes[0], 200)
-    assert_same(device.run(ngram_ids, hash, tokens), hashing.ngram_ids(expected, tokens))
+    assert_same_bits(device.run(ngram_ids, hash, tokens), hashing.ngram_ids(expected, tokens))
 
 
 @pytest.mark.parametrize("vocab", [1, 3, 99092, 2**30 - 1])
@@ -71,7 +71,7 @@ def test_general_hash(device, rng, combine, columns, mapped):
     tokens = rng.integers(-2, 100, (2, 300))
     tokens[0, ::29] = rng.choice([LARGEST, 2**31, 2**32 + 5, -(2**32) + 5], 11)
     actual = device.run(ngram_ids, NgramHash(**vars(spec)), tokens)
-    assert_same(actual, hashing.ngram_ids(spec, tokens))
+    assert_same_bits(actual, hashing.ngram_ids(spec, tokens))
 
 
 @pytest.mark.parametrize("modulus", [3, 1_000_003, LARGEST])
@@ -105,7 +105,7 @@ def test_equals_transformers_qwen(device, rng, chunks, n, heads, layer):
     for size, end in zip(chunks, np.cumsum(chunks).tolist(), strict=True):
         new = tokens[:, end - size : end]
         actual = device.run(ngram_embedding, hash, weight, new, positions=end - size, **past)
-        assert_same(actual, expected[:, end - size : end])
+        assert_same_bits(actual, expected[:, end - size : end])
 
 
 def test_parameters_may_be_arrays_or_iterators():

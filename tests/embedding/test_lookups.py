@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from devices import CUDA, FLOATS, needs_gpu
-from embedding.guards import Guarded, assert_same, poisoned
+from guards import Guarded, assert_same_bits, poisoned
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu
 from ngramops import NgramHash, check_values, embedding, ngram_embedding
 from reference import hashing
@@ -49,15 +49,15 @@ def random_table(rng, width, dtype):
 
 def check(device, lookup, weight, keys, *, shift=0, gap=0, scales=None, dtype=None):
     expected = lookup.oracle(weight, keys, scales=scales, dtype=dtype)
-    out = Guarded(device, poisoned(expected.shape, expected.dtype), shift, gap)
+    out = Guarded.strided(device, poisoned(expected.shape, expected.dtype), shift, gap)
     lookup.op(
-        Guarded(device, weight, shift, gap).view,
+        Guarded.strided(device, weight, shift, gap).view,
         device.put(keys),
-        scales=None if scales is None else Guarded(device, scales).view,
+        scales=None if scales is None else Guarded.strided(device, scales).view,
         dtype=expected.dtype.name,
         out=out.view,
     )
-    assert_same(out.read(), expected)
+    assert_same_bits(out.read(), expected)
 
 
 @pytest.mark.parametrize("width", [1, 3, 31, 96, 160, 256, 512, 1025])
@@ -88,7 +88,7 @@ def test_scales(device, rng, lookup, stored, scale_type, width, scale_shape):
         check(device, lookup, weight, keys, scales=scales, dtype=dtype, shift=shift)
     default = np.float32 if scale_type is float8_e8m0fnu else scale_type
     expected = lookup.oracle(weight, keys, scales=scales, dtype=default)
-    assert_same(device.run(lookup.op, weight, keys, scales=scales), expected)
+    assert_same_bits(device.run(lookup.op, weight, keys, scales=scales), expected)
 
 
 @pytest.mark.parametrize("stored", [*FLOATS, float8_e5m2, np.int8])
@@ -112,13 +112,13 @@ def test_shards_sum_to_the_whole(device, rng, lookup, scaled):
 @pytest.mark.parametrize("shape", [(), (7,), (2, 3, 4), (2, 1, 3, 2)])
 def test_ids_of_any_rank(device, rng, shape):
     weight, ids = random_table(rng, 5, np.float32), np.array(rng.integers(0, ROWS, shape))
-    assert_same(device.run(embedding, weight, ids), weight[ids])
+    assert_same_bits(device.run(embedding, weight, ids), weight[ids])
 
 
 def test_strided_ids(device, rng):
     weight, ids = random_table(rng, 5, np.float32), rng.integers(0, ROWS, (4, 6, 3))
     actual = embedding(device.put(weight), device.put(ids)[::2, 1:, 1])
-    assert_same(device.get(actual), weight[ids[::2, 1:, 1]])
+    assert_same_bits(device.get(actual), weight[ids[::2, 1:, 1]])
 
 
 @pytest.mark.parametrize("bad", [ROWS, 2**32 + 1, 2**63 - 1])
@@ -127,7 +127,7 @@ def test_an_id_past_the_table_raises_or_gives_zeros(device, rng, bad):
     out = device.put(poisoned((4, 8), np.float16))
     with check_values(True), pytest.raises(IndexError, match=rf"ids\[2\].*got {bad}"):
         device.run(embedding, weight, ids, out=out)
-    assert_same(device.get(out), poisoned((4, 8), np.float16))
+    assert_same_bits(device.get(out), poisoned((4, 8), np.float16))
     with check_values(False):
         check(device, Plain, weight, ids)
 
@@ -151,7 +151,7 @@ def test_bad_tables(device, lookup, change, error, message):
     options = {"weight": weight, "scales": np.ones(1, np.float32)} | change
     with pytest.raises(error, match=f"embedding: .*{message}"):
         device.run(lookup.op, options.pop("weight"), keys, out=out, **options)
-    assert_same(device.get(out), blank)
+    assert_same_bits(device.get(out), blank)
 
 
 def test_a_short_table_must_be_called_a_shard(device):
@@ -169,9 +169,9 @@ def check_real_table(rng, weight, put, get):
     for row, mark in zip(distinct.tolist(), put(marks, weight.dtype), strict=True):
         weight[row] = mark
     expected = get(put(marks[inverse], weight.dtype))
-    assert_same(get(embedding(weight, put(ids.astype(np.int32), None))), expected)
+    assert_same_bits(get(embedding(weight, put(ids.astype(np.int32), None))), expected)
     fused = ngram_embedding(NgramHash(**vars(spec)), weight, put(tokens, None))
-    assert_same(get(fused), expected[:-2].reshape(1, 9, -1))
+    assert_same_bits(get(fused), expected[:-2].reshape(1, 9, -1))
 
 
 @pytest.mark.heavy
@@ -209,7 +209,7 @@ def test_host_tables_must_be_pinned(rng, lookup, pinned):
 
     with pytest.raises(ValueError, match=f"{pinned[0]}.*pin it"):
         run(torch.clone)
-    assert_same(run(torch.Tensor.pin_memory), expected)
+    assert_same_bits(run(torch.Tensor.pin_memory), expected)
 
 
 @pytest.mark.cuda

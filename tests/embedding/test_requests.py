@@ -3,7 +3,7 @@
 import ngramops
 import numpy as np
 import pytest
-from embedding.guards import Guarded, assert_same, poisoned, scattered
+from guards import Guarded, assert_same_bits, poisoned, scattered
 from ngramops import NgramHash, check_values, ngram_ids
 from reference import hashing
 
@@ -24,7 +24,7 @@ class Call:
         self.op, self.before = getattr(ngramops, op), table
         self.requests = requests
         self.arguments = scattered(device, requests)
-        self.table = Guarded(device, table)
+        self.table = Guarded.strided(device, table)
         self.arguments["table"] = self.table.view
         self.store = store or op == "update_token_table"
         self.out = None
@@ -32,7 +32,7 @@ class Call:
             fused = op == "ngram_embedding"
             shape = (*requests["tokens"].shape, HASH.columns * (4 if fused else 1))
             self.blank = poisoned(shape, np.float32 if fused else np.int32)
-            self.out = Guarded(device, self.blank)
+            self.out = Guarded.strided(device, self.blank)
             self.arguments |= {"hash": HASH, "store": store, "out": self.out.view}
             self.arguments |= {"weight": device.put(WEIGHT)} if fused else {}
 
@@ -40,18 +40,18 @@ class Call:
         self.op(**self.arguments)
         table = self.before.copy()
         expected = hashing.ngram_ids(SPEC, table=table, store=self.store, **self.requests)
-        assert_same(self.table.read(), table)
+        assert_same_bits(self.table.read(), table)
         if "weight" in self.arguments:
             expected = hashing.embedding(WEIGHT, expected).reshape(self.blank.shape)
         if self.out:
-            assert_same(self.out.read(), expected)
+            assert_same_bits(self.out.read(), expected)
 
     def check_refused(self, error, message):
         with pytest.raises(error, match=f"{self.op.__name__}: .*{message}"):
             self.op(**self.arguments)
-        assert_same(self.table.read(), self.before)
+        assert_same_bits(self.table.read(), self.before)
         if self.out:
-            assert_same(self.out.read(), self.blank)
+            assert_same_bits(self.out.read(), self.blank)
 
 
 def random_requests(rng, form, batch, seq):
@@ -118,14 +118,14 @@ def test_no_tokens(device, op, shape, counts):
 def test_without_a_table_requests_start_fresh(device, rng, form):
     requests = random_requests(rng, form, 40, 9)
     del requests["table"], requests["positions"]
-    assert_same(device.run(ngram_ids, HASH, **requests), hashing.ngram_ids(SPEC, **requests))
+    assert_same_bits(device.run(ngram_ids, HASH, **requests), hashing.ngram_ids(SPEC, **requests))
 
 
 def test_int64_out(device, rng):
     tokens = rng.integers(-1, 50, (3, 7))
     out = device.put(poisoned((3, 7, HASH.columns), np.int64))
     assert ngram_ids(HASH, device.put(tokens), out=out) is out
-    assert_same(device.get(out), hashing.ngram_ids(SPEC, tokens).astype(np.int64))
+    assert_same_bits(device.get(out), hashing.ngram_ids(SPEC, tokens).astype(np.int64))
 
 
 def test_a_window_is_a_table(device, rng):
@@ -133,7 +133,7 @@ def test_a_window_is_a_table(device, rng):
     window = np.full((4, 4), -1)
     for step in range(8):
         ids = device.run(ngram_ids, HASH, tokens[:, step], table=window, positions=np.full(4, 4))
-        assert_same(ids, hashing.ngram_ids(SPEC, tokens)[:, step])
+        assert_same_bits(ids, hashing.ngram_ids(SPEC, tokens)[:, step])
         window = np.column_stack([window[:, 1:], tokens[:, step]])
 
 
@@ -163,9 +163,9 @@ def test_any_chunking_then_decode_equals_one_prefill(device, seed):
         places = tuple(np.array(places, int).reshape(-1, 2).T)
         past = {"table": table, "rows": rows, "positions": done[rows], "store": True}
         ids = device.run(ngram_ids, hash, tokens[places], None if decoding else counts, **past)
-        assert_same(ids, whole[places])
+        assert_same_bits(ids, whole[places])
         done[rows] += counts
-    assert_same(device.get(table), tokens)
+    assert_same_bits(device.get(table), tokens)
 
 
 def small_requests(ragged=False):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from embedding.guards import Guarded, assert_same, poisoned
+from guards import Guarded, assert_same_bits, poisoned
 from ngramops import NgramHash, check_values, ngram_ids
 from ngramops.compat import sglang
 
@@ -22,7 +22,7 @@ def call(device, op, *arguments):
 
 
 def prefill_ids(device, case, table):
-    out = Guarded(device, poisoned(case.ids.shape, np.int32))
+    out = Guarded.strided(device, poisoned(case.ids.shape, np.int32))
     hash = case.n, case.k, case.weights, case.mods, case.offsets
     requests = case.tokens, case.sums, table, case.rows, case.starts
     call(device, sglang.compute_n_gram_ids, *hash, *requests, out.view, case.eos_token)
@@ -30,20 +30,20 @@ def prefill_ids(device, case, table):
 
 
 def test_prefill_then_decode(device, case):
-    table = Guarded(device, case.table)
+    table = Guarded.strided(device, case.table)
     stored = table.view, case.rows, case.starts
     call(device, sglang.update_token_table, case.tokens, *stored, case.lengths, case.ignore)
-    assert_same(table.read(), case.table_after)
-    assert_same(prefill_ids(device, case, table.view), case.ids)
+    assert_same_bits(table.read(), case.table_after)
+    assert_same_bits(prefill_ids(device, case, table.view), case.ids)
 
     stored = table.view, case.rows, case.starts + case.lengths
     call(device, sglang.update_token_table_decode, case.decode_tokens, *stored)
     case.table_after[stored[1:]] = case.decode_tokens
-    assert_same(table.read(), case.table_after)
-    out = Guarded(device, poisoned(case.decode_ids.shape, np.int32))
+    assert_same_bits(table.read(), case.table_after)
+    out = Guarded.strided(device, poisoned(case.decode_ids.shape, np.int32))
     hash = case.n, case.k, case.weights, case.mods, case.offsets
     call(device, sglang.compute_n_gram_ids_decode, *hash, *stored, out.view, case.eos_token)
-    assert_same(out.read(), case.decode_ids)
+    assert_same_bits(out.read(), case.decode_ids)
 
 
 def test_the_native_op_gives_the_same_ids(device, case):
@@ -53,22 +53,22 @@ def test_the_native_op_gives_the_same_ids(device, case):
     assert (*hash.offsets, hash.num_rows) == tuple(case.offsets)
     past = {"table": device.put(case.table), "rows": case.rows, "store": True}
     ids = device.run(ngram_ids, hash, case.tokens, case.lengths, positions=case.starts, **past)
-    assert_same(ids, case.ids)
-    assert_same(abs(device.get(past["table"])), abs(case.table_after))
+    assert_same_bits(ids, case.ids)
+    assert_same_bits(abs(device.get(past["table"])), abs(case.table_after))
     ends = case.starts + case.lengths
     ids = device.run(ngram_ids, hash, case.decode_tokens, positions=ends, **past)
-    assert_same(ids, case.decode_ids)
+    assert_same_bits(ids, case.decode_ids)
 
 
 def test_ids_come_from_the_table(device, case):
     case.tokens[:] = 1
-    assert_same(prefill_ids(device, case, case.table_after), case.ids)
+    assert_same_bits(prefill_ids(device, case, case.table_after), case.ids)
 
 
 def test_a_modulus_below_one_gives_no_id(device, case):
     case.mods[0, :2] = 0, -3
     case.ids[:, :2] = -1
-    assert_same(prefill_ids(device, case, case.table_after), case.ids)
+    assert_same_bits(prefill_ids(device, case, case.table_after), case.ids)
 
 
 def test_thousands_of_requests(device, case):
@@ -78,7 +78,7 @@ def test_thousands_of_requests(device, case):
     case.rows, case.starts = rows.repeat(20), columns.repeat(20)
     case.sums = np.arange(len(case.rows) + 1) // 2
     case.tokens, case.ids = case.tokens.repeat(10), case.ids.repeat(10, axis=0)
-    assert_same(prefill_ids(device, case, case.table_after), case.ids)
+    assert_same_bits(prefill_ids(device, case, case.table_after), case.ids)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_bad_request_raises_or_is_padding(device, case, field, name, value):
         prefill_ids(device, case, case.table_after)
     case.ids[case.sums[b] : case.sums[b + 1]] = -1
     with check_values(False):
-        assert_same(prefill_ids(device, case, case.table_after), case.ids)
+        assert_same_bits(prefill_ids(device, case, case.table_after), case.ids)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import ngramops
 import numpy as np
-from embedding.guards import Guarded, assert_same, poisoned, scattered
+from guards import Guarded, assert_same_bits, poisoned, scattered
 from reference import masks
 
 PHRASE_EDITS = ["mask_continuations", "ban_phrases", "bias_phrases", "allow_phrases"]
@@ -41,17 +41,17 @@ class Case:
     def check(self, device, shift=1, gap=3):
         """Into poisoned outputs, and for an edit also in place. Returns the expected arrays."""
         expected, arguments = self.expected(), self.arguments(device)
-        outs = [Guarded(device, poisoned(e.shape, e.dtype), 0, gap) for e in expected]
+        outs = [Guarded.strided(device, poisoned(e.shape, e.dtype), 0, gap) for e in expected]
         if self.op in EDITS:
-            logits = Guarded(device, self.logits, shift, gap)
+            logits = Guarded.strided(device, self.logits, shift, gap)
             arguments["logits"] = logits.view
         self.call(arguments, outs)
         for out, wanted in zip(outs, expected, strict=True):
-            assert_same(out.read(), wanted)
+            assert_same_bits(out.read(), wanted)
         if self.op in EDITS:
-            assert_same(logits.read(), self.logits)
+            assert_same_bits(logits.read(), self.logits)
             self.call(arguments, [logits])
-            assert_same(logits.read(), expected[0])
+            assert_same_bits(logits.read(), expected[0])
         return expected
 
 

@@ -2,7 +2,7 @@ import ngramops
 import numpy as np
 import pytest
 import torch
-from embedding.guards import assert_same
+from guards import assert_same_bits
 from ngramops import TokenTrie
 from transformers.generation import candidate_generator, logits_process
 
@@ -24,7 +24,7 @@ def agrees(device, rng, history):
     def check(processor, op, *trie, **options):
         expected = processor(torch.tensor(history), torch.tensor(logits)).numpy()
         assert (expected != logits).any()
-        assert_same(device.run(op, logits, *trie, history, **options), expected)
+        assert_same_bits(device.run(op, logits, *trie, history, **options), expected)
 
     return check
 

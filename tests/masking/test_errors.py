@@ -3,19 +3,19 @@
 import ngramops
 import numpy as np
 import pytest
-from embedding.guards import Guarded, assert_same, poisoned, scattered
+from guards import Guarded, assert_same_bits, poisoned, scattered
 from masking.cases import EDITS, OPS, TRIE_OPS, random_case
 from ngramops import TokenTrie, check_values
 
 
 def assert_refused(device, case, change, error, message):
     blanks = [poisoned(result.shape, result.dtype) for result in case.expected()]
-    outs = [Guarded(device, blank) for blank in blanks]
+    outs = [Guarded.strided(device, blank) for blank in blanks]
     logits = {"logits": case.logits} if case.op in EDITS else {}
     with pytest.raises(error, match=f"{case.op}: .*{message}"):
         case.call(case.arguments(device) | scattered(device, logits | change), outs)
     for out, blank in zip(outs, blanks, strict=True):
-        assert_same(out.read(), blank)
+        assert_same_bits(out.read(), blank)
 
 
 BAD_ARGUMENTS = [
@@ -94,7 +94,7 @@ def test_bad_layouts(device, rng, op):
         getattr(ngramops, op)(wide[:, :33], **arguments, out=wide[:, 1:34])
     with pytest.raises(ValueError, match="logits must have stride 1"):
         getattr(ngramops, op)(wide[:, ::2], **arguments, out=wide[:, ::2])
-    assert_same(device.get(wide), before)
+    assert_same_bits(device.get(wide), before)
 
 
 def test_read_only_logits():

@@ -3,7 +3,7 @@
 import ngramops
 import numpy as np
 import pytest
-from embedding.guards import assert_same
+from guards import assert_same_bits
 from ngramops import TokenTrie
 from ngramops.compat.paddle import ngram_mask
 
@@ -73,11 +73,11 @@ def test_repeat_orders(device, n, tokens):
 def test_paddles_recorded_masks(device, golden, reverse, name):
     case = golden("mask")
     history, logits = device.put(case["history"]), device.put(case["logits"])
-    assert_same(device.get(ngram_mask(case["phrases"], history, logits, reverse)), case[name])
-    assert_same(device.get(logits), case["logits"])
+    assert_same_bits(device.get(ngram_mask(case["phrases"], history, logits, reverse)), case[name])
+    assert_same_bits(device.get(logits), case["logits"])
     trie = TokenTrie(case["phrases"])
     ngramops.mask_continuations(logits, trie, history, reverse=reverse, fill=-10000, out=logits)
-    assert_same(device.get(logits), case[name])
+    assert_same_bits(device.get(logits), case[name])
 
 
 def test_paddle_sees_a_changed_stop_list(device):

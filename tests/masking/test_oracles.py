@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from devices import FLOATS
-from embedding.guards import assert_same
+from guards import assert_same_bits
 from masking.cases import EDITS, OPS, TRIE_OPS, Case, random_case, random_logits
 
 heavy = pytest.mark.heavy
@@ -57,7 +57,9 @@ def test_numbers_defaults_and_new_outputs(device, rng, op):
             case.options[name] = value.max().item()
     logits = {"logits": case.logits} if op in EDITS else {}
     actual = device.run(getattr(ngramops, op), **logits, **case.arguments(device))
-    assert_same(np.array(actual if op == "find_phrases" else [actual]), np.array(case.expected()))
+    assert_same_bits(
+        np.array(actual if op == "find_phrases" else [actual]), np.array(case.expected())
+    )
 
 
 @pytest.mark.parametrize("op", ["ban_repeats", "apply_penalties"])
@@ -164,4 +166,4 @@ def test_a_row_stride_of_2_to_the_30(device, rng, op):
     logits = torch.empty_strided((3, 33), (2**30, 1), dtype=torch.float16, device=device.name)
     logits.copy_(device.put(case.logits))
     getattr(ngramops, op)(logits, **case.arguments(device), out=logits)
-    assert_same(device.get(logits), case.expected()[0])
+    assert_same_bits(device.get(logits), case.expected()[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from embedding.guards import assert_same
+from guards import assert_same_bits
 from masking.cases import random_logits
 from ngramops import NgramHash, TokenTrie, bias_phrases, find_phrases, ngram_ids
 from reference import hashing, masks
@@ -50,7 +50,7 @@ def reopened(request):
 def test_hashes(device, rng, reopened, name):
     hash = reopened(name, NgramHash(**vars(HASHES[name])))
     tokens = rng.integers(0, 8, (2, 300))
-    assert_same(device.run(ngram_ids, hash, tokens), hashing.ngram_ids(HASHES[name], tokens))
+    assert_same_bits(device.run(ngram_ids, hash, tokens), hashing.ngram_ids(HASHES[name], tokens))
 
 
 @pytest.mark.parametrize("name", TRIES)
@@ -62,7 +62,7 @@ def test_tries(device, rng, reopened, name):
     logits = random_logits(rng, 200, 3)
     if "values" in TRIES[name]:
         biased = device.run(bias_phrases, logits, trie, history, groups=groups)
-        assert_same(biased, masks.bias_phrases(logits, oracle, history, groups=groups))
+        assert_same_bits(biased, masks.bias_phrases(logits, oracle, history, groups=groups))
     else:
         with pytest.raises(ValueError, match="must have values"):
             device.run(bias_phrases, logits, trie, history)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from devices import CPU, CUDA, FLOATS, needs_gpu
-from sampling.guarded import Guarded, assert_same
+from guards import Guarded, assert_same
 from sampling.rows import CHOICES, NAMES, Cases, logit_rows, probability_rows
 
 pytestmark = [pytest.mark.cuda, needs_gpu]

@@ -3,7 +3,7 @@
 import ngramops
 import numpy as np
 import pytest
-from sampling.guarded import Guarded
+from guards import Guarded
 
 SCORES = np.ones((2, 4), np.float32)
 IDS, LOG_PROBS = ((2,), np.int32), ((2,), np.float32)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 from devices import CPU, FLOATS
+from guards import Guarded, assert_same, bits
 from reference.sampling import RankedLogits
-from sampling.guarded import Guarded, assert_same, bits
 from sampling.rows import NAMES, Cases, logit_rows
 from transformers import (
     MinPLogitsWarper,

@@ -5,10 +5,10 @@ import ngramops
 import numpy as np
 import pytest
 from devices import FLOATS
+from guards import Guarded, assert_same
 from ngramops import DecodeState, Finished
 from reference import state as reference
 from reference.sampling import seeded_uniform
-from sampling.guarded import Guarded, assert_same
 
 METHODS = ["select", "sort"]
 SLOTS, MAX_LEN, VOCAB = 24, 6, 12

@@ -6,8 +6,8 @@ import ngramops
 import numpy as np
 import pytest
 from devices import FLOATS
+from guards import Guarded, assert_same
 from reference.sampling import Nucleus
-from sampling.guarded import Guarded, assert_same
 from sampling.rows import Cases, probability_rows
 
 METHODS, BOUNDARIES = ["select", "sort"], ["keep", "clip"]

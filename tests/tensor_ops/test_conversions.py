@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 from devices import CPU, FLOATS
+from guards import Guarded, assert_same
 from reference import tensor_ops as reference
-from sampling.guarded import Guarded, assert_same
 
 INF, NAN = np.inf, np.nan
 E4M3, E5M2 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 from devices import CUDA, FLOATS, needs_gpu
+from guards import Guarded, assert_same
 from reference import tensor_ops as reference
-from sampling.guarded import Guarded, assert_same
 
 TYPES = [*FLOATS, np.int8, np.int32, np.int64]
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from guards import Guarded
 from ngramops import add, argmax, cast, mul_add, quantize, split_mod, split_qkv, topk
-from sampling.guarded import Guarded
 
 INF, NAN = np.inf, np.nan
 

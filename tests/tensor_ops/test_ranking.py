@@ -4,8 +4,8 @@ import ngramops
 import numpy as np
 import pytest
 from devices import FLOATS
+from guards import Guarded, assert_same
 from reference import tensor_ops as reference
-from sampling.guarded import Guarded, assert_same
 from sampling.rows import NAMES, logit_rows
 
 INF, NAN = np.inf, np.nan

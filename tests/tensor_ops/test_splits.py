@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from devices import CUDA, FLOATS, needs_gpu
-from sampling.guarded import Guarded, bits
+from guards import Guarded, bits
 
 TYPES = [*FLOATS, np.int8, np.int32, np.int64]
 

@@ -1,4 +1,4 @@
-"""Arrays between guard bytes, and exact comparison."""
+"""Arrays in awkward layouts between guard bytes, and exact comparison."""
 
 import math
 
@@ -7,6 +7,11 @@ import torch
 
 POISON = 0x7F  # As a float, huge or NaN: reading it changes a result.
 MARGIN = 256
+
+
+def poisoned(shape, dtype):
+    dtype = np.dtype(dtype)
+    return np.full(math.prod(shape) * dtype.itemsize, POISON, np.uint8).view(dtype).reshape(shape)
 
 
 class Guarded:
@@ -27,7 +32,17 @@ class Guarded:
     @classmethod
     def holding(cls, device, array, shift=0, pad=0):
         guarded = cls(device, array.shape, array.dtype, shift, pad)
-        guarded.view.copy_(device.put(array))
+        raw = getattr(torch, f"int{8 * array.itemsize}")  # So that every bit pattern survives.
+        guarded.view.view(raw).copy_(device.put(array).view(raw))
+        return guarded
+
+    @classmethod
+    def strided(cls, device, array, shift=1, pad=3):
+        """As `holding`, but in a 1-D array the padding follows each element."""
+        if array.ndim > 1:
+            return cls.holding(device, array, shift, pad)
+        guarded = cls.holding(device, array[:, None], shift, pad)
+        guarded.view = guarded.view[:, 0]
         return guarded
 
     def check(self):
@@ -39,6 +54,14 @@ class Guarded:
 
     def is_untouched(self):
         return bool((self.bytes == POISON).all())
+
+
+def scattered(device, arguments):
+    """A call's keyword arguments on the device, with each array strided and misaligned."""
+    return {
+        name: Guarded.strided(device, value).view if isinstance(value, np.ndarray) else value
+        for name, value in arguments.items()
+    }
 
 
 def bits(array):
@@ -59,3 +82,8 @@ def assert_same(actual, expected, context=""):
         raise AssertionError(
             f"{len(places)} differ; at {place}, {actual[place]} is not {expected[place]}; {context}"
         )
+
+
+def assert_same_bits(actual, expected):
+    assert_same(actual, expected)
+    assert actual.tobytes() == expected.tobytes(), "a NaN has other bits"
