@@ -75,7 +75,7 @@ TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
   for (const int64_t rows : kExtents) {
     for (const int64_t width : kExtents) {
       for (const int most : {1, 2, 8}) {
-        const detail::SliceGrid grid = detail::plan_slices(rows, 4 * width, 132, most);
+        const detail::SliceGrid grid = detail::plan_slices(rows, width, 4, 132, most);
         const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
         EXPECT_TRUE(covers(grid.notes, step << grid.note_shift, 4 * width + 15));
         EXPECT_LE(grid.cluster, most);

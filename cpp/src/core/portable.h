@@ -81,6 +81,15 @@ NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
 #endif
 }
 
+/// Asks the cache (on a GPU, L2) for the line at `address`.
+NGRAMOPS_HOST_DEVICE void prefetch(const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+  __builtin_prefetch(address);
+#endif
+}
+
 /// `N` elements that move as one aligned access.
 template <class T, int N = 16 / sizeof(T)>
 struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {

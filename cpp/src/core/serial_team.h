@@ -27,7 +27,7 @@ struct SerialTeam {
   static void copy(void* target, const void* source, int64_t bytes) {
     std::memcpy(target, source, bytes);
   }
-  static void prefetch(const void* address) { __builtin_prefetch(address); }
+
   static void zero(uint32_t* words, int64_t count) { std::memset(words, 0, 4 * count); }
 
   /// Atomic among the members. Each returns the earlier value.

@@ -19,7 +19,7 @@ void prefetch_row(const TableView& table, int64_t id) {
   const int64_t row = table.row_of(id);
   if (row < 0) return;
   const int64_t bytes = std::min<int64_t>(table.weight.width * table.item_bytes, 512);
-  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(table.bytes_of(row) + at);
+  for (int64_t at = 0; at < bytes; at += 64) prefetch(table.bytes_of(row) + at);
 }
 
 /// Writes the row of `id` as part `column` of row `r` of `out`.

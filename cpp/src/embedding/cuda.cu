@@ -78,6 +78,10 @@ class RaggedScan {
   __device__ int64_t advance_to(int64_t flat) {
     __shared__ int64_t warp_totals[kThreads / kWarpSize];
     while (flat >= end_ && next_ < requests_.batch) {
+      const int64_t own =
+          min_of<int64_t>(next_ + threadIdx.x * kCountsPerThread, requests_.batch - 1);
+      if (blockIdx.x == 0)
+        requests_.rows.prefetch(own), requests_.positions.prefetch(own);  // For all blocks.
       int64_t running[kCountsPerThread], sum = 0;
 #pragma unroll
       for (int i = 0; i < kCountsPerThread; ++i) {
@@ -220,7 +224,8 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   const GatherPlan gather = args.gathers ? plan_gather(args.table, args.out) : GatherPlan{};
   const int64_t work_per_token = max_of<int64_t>(int64_t{columns} * max_of(gather.pieces, 1), 1);
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
-  const int resident = args.gathers ? (args.table.converts ? 2 : kResidentBlocks) : args.requests.ragged ? 1 : 2;
+  const int wanted = args.gathers && !args.table.converts ? kResidentBlocks : 2;
+  const int resident = args.requests.ragged ? wanted / 2 : wanted;
   const TokenGrid grid =
       plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
                       kThreads / work_per_token,

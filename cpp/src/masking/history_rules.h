@@ -34,12 +34,19 @@ NGRAMOPS_TEAM void for_each_token(const RowHistory& history, int32_t begin, int3
 template <class Team>
 NGRAMOPS_TEAM int32_t suffix_match(const RowHistory& history, int32_t end, int32_t limit) {
   NGRAMOPS_NO_UNROLL
-  for (int32_t first = 0; first < limit; first += Team::kLoadsAhead) {
+  for (int32_t first = 0, step = 1; first < limit; first += step) {
+    if (first > 1) step = Team::kLoadsAhead;
+    // Most matches end at once. Those that go on are compared several tokens at a time.
     int32_t matched = limit;
-    NGRAMOPS_UNROLL
-    for (int i = Team::kLoadsAhead - 1; i >= 0; --i) {
-      const int32_t back = min_of(first + i, limit - 1), token = history[end - 1 - back];
+    const auto compare = [&](int32_t back) {
+      const int32_t token = history[end - 1 - back];
       if ((token < 0) | (token != history[history.length - 1 - back])) matched = back;
+    };
+    if (step == 1) {
+      compare(first);
+    } else {
+      NGRAMOPS_UNROLL
+      for (int i = Team::kLoadsAhead - 1; i >= 0; --i) compare(min_of(first + i, limit - 1));
     }
     if (matched < limit) return matched;
   }
@@ -104,7 +111,7 @@ struct ApplyPenalties {
   Ints output_starts;
 
   Appetite appetite(int64_t, int64_t width) const {
-    return {width > 16384 ? 1024 : width > 1024 ? 512 : 256, kMaxTile, 32 * width, 8 * width};
+    return {width > 1024 ? 1024 : 256, kMaxTile, 64 * width, 8 * width};
   }
 
   template <class Team>
@@ -121,6 +128,13 @@ struct ApplyPenalties {
     const float each = clamp_to(frequency[b], -kLargestPenalty, kLargestPenalty);
     const int64_t counted_from = output_starts[b];
     if (divisor == 1 && flat == 0 && each == 0) return;
+    if (tile.size() <=
+        history.length) {  // Then fetching all of it costs less than waiting for some.
+      for (int32_t token = tile.begin + 8 * Team::rank(); token < tile.end;
+           token += 8 * Team::size()) {
+        prefetch(tile.in + int64_t{token} * tile.item_bytes());
+      }
+    }
     const Tally<Team> counts(scratch, history.length, tile.size());
     counts.apply(
         tile,
@@ -134,7 +148,6 @@ struct ApplyPenalties {
           for_each_token<Team>(history, 0, history.length, [&](int32_t i, int32_t token) {
             if (!part.holds(token)) return;
             if (token != current) {
-              Team::prefetch(tile.in + int64_t{token} * tile.item_bytes());
               flush();
               current = token, run = 0;
             }

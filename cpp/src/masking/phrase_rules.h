@@ -1,6 +1,5 @@
 // The ops that follow a trie: one walk over the history's suffixes, with different sinks.
 #pragma once
-#include <cstdlib>
 
 #include "masking/tally.h"
 #include "masking/token_set.h"
@@ -102,8 +101,8 @@ struct KeepSuccessors {
   int32_t end_token;
 
   Appetite appetite(int64_t vocab, int64_t) const {
-    return {256, getenv("TILE") ? atoi(getenv("TILE")) : kLargestBitmapTile, vocab,
-            phrases.trie.depth};
+    // Small tiles keep the blocks in flight near each other in memory.
+    return {256, 1 << 14, vocab, phrases.trie.depth};
   }
 
   template <class Team>

@@ -6,23 +6,29 @@ namespace {
 
 using namespace cuda;
 
-/// Bans the chunk's elements after the last kept one.
+/// Bans the chunk's elements that rank after `last`.
 template <class T>
-__device__ void ban_rest(Chunk<T>& chunk, uint32_t first, float cut, uint32_t last_tie) {
+__device__ void ban_rest(Chunk<T>& chunk, uint32_t first, const Ranking<T>& ranking, Rank last) {
   using Part = Chunk<T>;
+  const uint32_t last_tie = ranking.position(last);
+  const float cut = ranking.value(last), above = ranking.value(last - ranking.mask() - 1);
+  if (first > last_tie || first + Part::offset(Part::kSize - 1) <= last_tie) {
+    return chunk.ban_below(first > last_tie ? above : cut);
+  }
   const Part given = chunk;
 #pragma unroll
   for (int i = 0; i < Part::kSize; ++i) {
     const uint32_t mine = Part::kPerWord > 1 ? 0xffffu << 16 * (i % 2) : ~0u;
-    const bool kept = given[i] > cut || (given[i] == cut && first + Part::offset(i) <= last_tie);
     uint32_t& word = chunk.words[i / Part::kPerWord];
-    if (!kept) word = (word & ~mine) | (Part::kMasked & mine);
+    if (!(given[i] >= (first + Part::offset(i) <= last_tie ? cut : above)))
+      word = (word & ~mine) | (Part::kMasked & mine);
   }
 }
 
 /// Chunks that keep nothing are written without being read again.
 template <class T>
-__device__ void write_kept(const BlockSlice<T>& slice, const Choice& choice, T* out) {
+__device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
+  const BlockSlice<T> slice;
   using Part = Chunk<T>;
   T* const base = out - slice.row.begin;
   const bool aligned = misalignment(base) == 0;
@@ -32,11 +38,17 @@ __device__ void write_kept(const BlockSlice<T>& slice, const Choice& choice, T* 
     Part chunk;
 #pragma unroll
     for (uint32_t& word : chunk.words) word = Part::kMasked;
-    if (choice.keeps_any && to_float(slice.noted(step)) >= choice.value) {
+    if (keeps_any && to_float(slice.noted(step)) >= slice.ranking.value(last)) {
       chunk = slice.row.load(first);
-      ban_rest(chunk, first, choice.value, slice.ranking.position(choice.last_kept));
+      ban_rest(chunk, first, slice.ranking, last);
     }
     const auto packs = bit_cast<Pack<Pack<T>, Part::kPacks>>(chunk);
+    if (aligned && slice.row.holds_chunk(first)) {
+#pragma unroll
+      for (int p = 0; p < Part::kPacks; ++p)
+        store_pack(base + first + Part::offset(p * Part::kPerPack), packs.at[p]);
+      continue;
+    }
 #pragma unroll
     for (int p = 0; p < Part::kPacks; ++p) {
       const uint32_t start = first + Part::offset(p * Part::kPerPack);
@@ -52,28 +64,43 @@ __device__ void write_kept(const BlockSlice<T>& slice, const Choice& choice, T* 
   }
 }
 
-/// The first warp of each block makes the decisions, and keeps them in shared memory between tasks.
-/// Were every thread to make them, their state would crowd the streaming loops out of registers.
+struct Decisions {
+  RowJob job;
+  /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
+  uint64_t choosers[kWarpSize][sizeof(Chooser) / 8 | 1];
+
+  __device__ static Decisions& get() {
+    __shared__ Decisions memory;
+    return memory;
+  }
+  __device__ static Chooser& chooser(int lane = 0) {
+    return reinterpret_cast<Chooser&>(get().choosers[lane]);
+  }
+};
+
+/// The first warp of each block makes the decisions, while the others wait.
 template <class T>
-__device__ const Chooser& choose(BlockRow<T>& row, const Request& request) {
-  __shared__ Pack<char, sizeof(Chooser)> storage;
-  Chooser& shared = reinterpret_cast<Chooser&>(storage);
-  Located found{};
+__device__ __noinline__ void decide(bool first) {
+  BlockRow<T> row;
+  const Request& request = Decisions::get().job.request;
+  Chooser& chooser = Decisions::chooser(lane_id());
+  if (first) chooser = Chooser(row, request, row.surveyed());
+  chooser.advance(row, request, SelectionMemory::get().search.found());
+}
+
+/// Carries out the chooser's tasks, all but a last kPluck. Each ends with a barrier.
+template <class T>
+__device__ void choose() {
+  const Chooser& chooser = Decisions::chooser();
   for (bool first = true;; first = false) {
-    if (warp_id() == 0) {
-      Chooser chooser = first ? Chooser(row, request, row.surveyed()) : shared;
-      chooser.advance(row, request, found);
-      __syncwarp();
-      if (lane_id() == 0) shared = chooser;
-    }
+    if (warp_id() == 0) decide<T>(first);
     __syncthreads();
-    if (shared.task() == Chooser::Task::kNone || shared.task() == Chooser::Task::kPluck)
-      return shared;
-    // Both end with a barrier after their last look at their arguments.
-    if (shared.task() == Chooser::Task::kWeigh) {
-      row.weigh(shared.scale(), shared.to_weigh());
+    if (chooser.task() == Chooser::Task::kWeigh) {
+      BlockRow<T>::weigh(chooser.scale(), chooser.to_weigh());
+    } else if (chooser.task() == Chooser::Task::kLocate) {
+      BlockRow<T>::locate(chooser.scale(), chooser.search());
     } else {
-      found = row.locate(shared.scale(), shared.search());
+      return;
     }
   }
 }
@@ -81,18 +108,22 @@ __device__ const Chooser& choose(BlockRow<T>& row, const Request& request) {
 template <class T>
 __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
-  __shared__ RowJob job;
+  RowJob& job = Decisions::get().job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();
   const bool leads = cluster_rank() == 0;
-  BlockRow<T> row({args.in.row<const T>(b), args.in.width}, false, launch.note_shift);
-  SelectionMemory::get().clear();
+  const BlockRow<T> row;
+  const ChunkedRow<T> scores(args.in.row<const T>(b), args.in.width);
+  row.open(scores, false, launch.note_shift);
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.tabulate(args.probabilities);
 
   // Numbers are settled while the prior kernel runs.
   const bool early = !args.settles_from_arrays();
-  if (!early) take_turn(), row.prefetch();
+  if (!early) {
+    take_turn();
+    scores.prefetch((warp_id() * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
+  }
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
   if (threadIdx.x == 0 && (leads || !relayed)) args.settle(b, job);
@@ -112,7 +143,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   bool finishes = threadIdx.x == 0 && leads;
   if (job.request.reads_row()) {
     row.survey(job.request.survey_plan(), complete_job);
-    const Chooser& chooser = choose(row, job.request);
+    choose<T>();
+    const Chooser& chooser = Decisions::chooser();
     cluster_arrive();
     Rank rank = chooser.last();
     if (chooser.task() == Chooser::Task::kPluck) {
@@ -125,7 +157,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     if (finishes) args.open_slot(b, job);
   }
   if (finishes) args.finish(b, job, choice);
-  if (args.goal == Goal::kKeptSet) write_kept(row.slice(), choice, args.kept.row<T>(b));
+  if (args.goal == Goal::kKeptSet)
+    write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(b));
   cluster_wait();
 }
 

@@ -158,6 +158,7 @@ class Chooser {
     Weight target = target_of(step_ == kTopP ? request.top_p : request.u, kept_);
     spot_ = row.spot(scale_, target);
     RankRange next;
+    if (!draws && holds_one(spot_) && cut_after_bin(row)) return Task::kNone;
     if (step_ == kTopP && draws) {
       if (holds_one(spot_)) {  // The draw needs only that token's weight.
         kept_ = spot_.through(spot_.mantissas);
@@ -190,6 +191,17 @@ class Chooser {
                .needs_rank = step_ == kDraw || !draws,
                .next = next};
     return step_ == kDraw && holds_one(spot_) ? Task::kPluck : Task::kLocate;
+  }
+
+  /// Keeps the whole of `spot_`, if its exact edge is quickly found, as it is for 16-bit types.
+  template <class Row>
+  NGRAMOPS_TEAM bool cut_after_bin(const Row& row) {
+    Rank last = ranks_of_bins(row, spot_.bin, spot_.bin).last;
+    const auto is_past = [&] { return scale_.level(row.ranking().value(last)).bin < spot_.bin; };
+    if (is_past()) last = (last | row.ranking().mask()) - row.ranking().mask() - 1;
+    if (is_past()) return false;
+    last_ = last;
+    return true;
   }
 
   /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.

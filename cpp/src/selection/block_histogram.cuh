@@ -16,10 +16,9 @@ class BlockHistogram {
 
   /// A barrier must follow.
   __device__ void clear() {
-    for (int i = 4 * threadIdx.x; i < kBins; i += 4 * kSelectThreads) {
-      store_pack(sums_ + i, Pack<uint32_t>{});
-      if (i < kBins / 2) store_pack(carries_ + i, Pack<uint32_t>{});
-    }
+    store_pack(sums_ + 4 * threadIdx.x, Pack<uint32_t>{});
+    store_pack(sums_ + kBins / 2 + 4 * threadIdx.x, Pack<uint32_t>{});
+    store_pack(carries_ + 4 * threadIdx.x, Pack<uint32_t>{});
   }
 
   __device__ void add(Level level, uint32_t count = 1) {
@@ -50,6 +49,7 @@ class BlockHistogram {
   /// After a barrier that follows the adding.
   __device__ void sum_octaves() {
     constexpr int kEach = kBins / kSelectThreads, kSharing = kBinsPerOctave / kEach;
+
     const uint32_t first = kEach * threadIdx.x;
     const auto low = load_pack<uint32_t, kEach>(sums_ + first);
     const auto high = load_pack<uint32_t, kEach / 2>(carries_ + first / 2);
@@ -63,19 +63,26 @@ class BlockHistogram {
     if (threadIdx.x % kSharing == 0) octaves_[threadIdx.x / kSharing] = sum;
   }
 
-  /// For one warp, after a barrier over the `blocks` that have parts: the cluster's, or this one.
-  /// Each lane takes an aligned pair of octaves, from the top down.
-  __device__ void sum_blocks(const Scale& scale, int blocks) {
-    const int upper = (scale.top | 1) - 2 * cuda::lane_id();
-    uint64_t sums[2] = {};
-    cuda::read_blocks(
-        blocks, reinterpret_cast<const Pack<uint64_t>&>(octaves_[max_of(upper - 1, 0)]),
-        [&](const Pack<uint64_t>& pair) { sums[0] += pair.at[1], sums[1] += pair.at[0]; });
+  /// After a barrier over the `blocks` that have parts: the cluster's, or this one. Another must
+  /// follow. The first warp is left free.
+  __device__ void merge_octaves(int blocks) {
+    const uint32_t octave = threadIdx.x - cuda::kWarpSize;
+    if (octave >= kBins / kBinsPerOctave) return;
+    uint64_t sum = 0;
+    cuda::read_blocks(blocks, octaves_[octave], [&](uint64_t part) { sum += part; });
+    merged_[octave] = sum;
+  }
+
+  /// For one warp, each lane of which takes two octaves, from the top down.
+  __device__ void accumulate(const Scale& scale) {
+    const int upper = scale.top - 2 * cuda::lane_id();
+    uint64_t sums[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int octave = upper - i;
-      const bool weighs = static_cast<unsigned>(scale.top - octave) < kOctaves;
-      sums[i] = weighs ? sums[i] << scale.lift(octave) >> scale.drop(octave) : 0;
+      sums[i] = scale.top - octave < kOctaves
+                    ? merged_[octave] << scale.lift(octave) >> scale.drop(octave)
+                    : 0;
     }
     const Weight through = cuda::warp_running_sum(sums[0] + sums[1]);
     store_pack(running_ + 2 * cuda::lane_id(), Pack<Weight>{through - sums[1], through});
@@ -89,14 +96,17 @@ class BlockHistogram {
     const int lane = cuda::lane_id();
     const auto pair = load_pack(running_ + 2 * lane);
     const int passed =
-        min_of<int>(cuda::warp_sum((pair.at[0] < target) + (pair.at[1] < target)), kOctaves);
-    const int octave = (scale.top | 1) - passed, drop = scale.drop(octave);
+        min_of<int>(cuda::warp_sum((pair.at[0] < target) + (pair.at[1] < target)), kOctaves - 1);
+    const int octave = scale.top - passed, drop = scale.drop(octave);
     const Weight above = passed > 0 ? running_[passed - 1] : 0;
     const uint32_t highest = (octave + 1) * kBinsPerOctave - 1, bin = highest - lane;
     uint64_t mantissas = 0;
     uint32_t carries = 0;  // Neither half can overflow.
     cuda::read_blocks(blocks, sums_[bin], [&](uint32_t sum) { mantissas += sum; });
-    cuda::read_blocks(blocks, carries_[bin / 2], [&](uint32_t both) { carries += both; });
+    // The octave's sum shows whether any of its bins can have carried.
+    if (merged_[octave] >> 32 >= multipliers_[0]) {
+      cuda::read_blocks(blocks, carries_[bin / 2], [&](uint32_t both) { carries += both; });
+    }
     mantissas += joined(bin, 0, carries);
     const uint32_t multiplier = multipliers_[bin % kBinsPerOctave] << scale.lift(octave);
     const uint64_t own = mantissas * multiplier, through = cuda::warp_running_sum(own);
@@ -123,9 +133,8 @@ class BlockHistogram {
   alignas(16) uint32_t sums_[kBins];
   uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
   uint32_t multipliers_[kBinsPerOctave];
-  uint64_t octaves_[kBins / kBinsPerOctave];
-  Weight running_[2 *
-                  cuda::kWarpSize];  ///< Through each octave from the top pair, over all the parts.
+  uint64_t octaves_[kBins / kBinsPerOctave], merged_[kBins / kBinsPerOctave];
+  Weight running_[2 * cuda::kWarpSize];  ///< Through each octave from the top, over all the parts.
 };
 
 }  // namespace ngramops::detail

@@ -12,20 +12,20 @@ namespace ngramops::detail {
 
 /// A kernel's dynamic shared memory: this, then the notes of BlockSlice.
 struct SelectionMemory {
+  static constexpr int kGroups = kSelectThreads / 4;
   BlockHistogram histogram;
   BlockSearch search;
   alignas(8) uint32_t best_key;
   uint32_t bound_key;
+  Pack<uint32_t, 2> cluster_keys;
   Scale guessed;
-  alignas(16) uint32_t groups[kSelectThreads / 4];
+  alignas(16) uint32_t groups[kGroups];
+
+  bool weighed;  ///< The histogram is not clear.
+  bool whole;    ///< Each block holds all of it, not a part.
+  bool summed;
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
-
-  /// A barrier must follow.
-  __device__ void clear() {
-    search.clear();
-    if (threadIdx.x == 0) best_key = ~0u, bound_key = 0;
-  }
 };
 
 template <class Args>
@@ -40,118 +40,139 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64
                       DType dtype) {
   const cuda::DeviceFacts facts = cuda::device_facts(stream);
   const int size = dtype_size(dtype);
-  const SliceGrid grid = plan_slices(rows, width * size, facts.multiprocessors, facts.max_cluster);
-  const int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
+  const SliceGrid grid = plan_slices(rows, width, size, facts.multiprocessors, facts.max_cluster);
+  int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
+  // While there are multiprocessors enough, two blocks must not be put on one.
+  if (rows * grid.cluster <= facts.multiprocessors) bytes = max_of(bytes, facts.shared_bytes / 2);
   cuda::launch<Kernel>(stream, {rows * grid.cluster, kSelectThreads, bytes, grid.cluster},
                        SelectionLaunch<Args>{args, grid.note_shift});
 }
 
 /// All the cluster's threads call `survey`, `weigh`, `locate` and `pluck`; one warp of each block
 /// calls the rest. Blocks read each other's memory, so a kernel must end with a cluster barrier.
-template <class T>
+///
+/// Its state is all in shared memory, and its phases are not inlined. Otherwise the compiler hoists
+/// every phase's set-up to the kernel's start, and spills it.
+template <class T, bool Strided = false>
 class BlockRow {
  public:
   using Team = cuda::WarpTeam;
+  using Slice = BlockSlice<T, Strided>;
 
-  __device__ BlockRow(const ChunkedRow<T>& row, bool prefers_last, int note_shift)
-      : slice_(row, prefers_last, note_shift, reinterpret_cast<T*>(&memory() + 1)) {}
-
-  /// Starts fetching the row.
-  __device__ void prefetch() const { slice_.row.prefetch(slice_.first_of(0)); }
+  /// A barrier must follow.
+  __device__ static void open(const ChunkedRow<T>& row, bool prefers_last, int note_shift) {
+    memory().search.clear();
+    if (threadIdx.x != kSelectThreads - 1) return;
+    Slice::describe(row, prefers_last, note_shift, sizeof(SelectionMemory));
+    memory().best_key = ~0u, memory().bound_key = 0;
+    memory().whole = memory().summed = false;
+  }
 
   __device__ static Shortlist& shortlist() { return memory().search.shortlist; }
-  __device__ const BlockSlice<T>& slice() const { return slice_; }
-  __device__ const Ranking<T>& ranking() const { return slice_.ranking; }
-  __device__ int32_t id(uint32_t position) const { return position - slice_.row.begin; }
+  __device__ static Ranking<T> ranking() { return Slice().ranking; }
+  __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
 
   /// `meanwhile` runs while the first loads are in flight.
   template <class Meanwhile>
-  __device__ void survey(const SurveyPlan& plan, const Meanwhile& meanwhile) {
+  __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile) {
+    const Slice slice;
     using Part = Chunk<T>;
     // Every warp guesses the scale from the same sample.
     const uint32_t middle =
-        slice_.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan + cuda::lane_id() * Part::kPerPack;
+        slice.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan + cuda::lane_id() * Part::kPerPack;
     const bool guesses = plan.factor > 0 && !plan.probabilities;
     Part sample = {{Part::kMasked, Part::kMasked, Part::kMasked, Part::kMasked}};
-    if (guesses) sample = slice_.row.template load<1>(middle);
-    const Part first = slice_.row.load(slice_.first_of(0));
-    slice_.row.prefetch(slice_.first_of(1));
+    if (guesses) sample = slice.row.template load<1>(middle);
+    const Part first = slice.row.load(slice.first_of(0));
+
     meanwhile();
     const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
     const Scale scale =
         Scale::around(seen > -kInfinity ? seen : 0, plan.factor, plan.probabilities);
-    weighed_ = plan.factor > 0 && scale.source != Source::kFarLogits;
-    if (threadIdx.x == 0) memory().guessed = scale;
-    const T top = slice_.scan(first, [&](const Part& chunk, bool uniform) {
-      if (!weighed_) return;
+    const bool weighs = plan.factor > 0 && scale.source != Source::kFarLogits;
+    if (threadIdx.x == 0) memory().guessed = scale, memory().weighed = weighs;
+    const T top = slice.scan(first, [&](const Part& chunk, bool uniform) {
+      if (!weighs) return;
       plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
                          : histogram().template add<Source::kLogits>(chunk, uniform, scale);
     });
     const uint32_t key = cuda::warp_min(key_or_nan(top));
     if (cuda::lane_id() == 0) atomicMin(&memory().best_key, key);
-    if (plan.top_k > 1) bound_candidates(plan.top_k, top);
-    if (weighed_) {
+    if (plan.top_k > 1) bound_candidates(slice, plan.top_k, top);
+    if (weighs) {
       __syncthreads();
       histogram().sum_octaves();
     }
     cuda::cluster_sync();
+    if (weighs) histogram().merge_octaves(cuda::cluster_size());
+    if (cuda::warp_id() == 0) {
+      const auto keys = load_pack<uint32_t, 2>(
+          &cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().best_key));
+      const Pack<uint32_t, 2> merged{cuda::warp_min(keys.at[0]), cuda::warp_max(keys.at[1])};
+      if (cuda::lane_id() == 0) memory().cluster_keys = merged;
+    }
+    __syncthreads();
   }
 
   /// What the cluster's survey found.
-  __device__ Survey surveyed() const {
-    const auto keys =
-        cuda::read_block(cuda::lane_id() & (cuda::cluster_size() - 1),
-                         reinterpret_cast<const Pack<uint32_t, 2>&>(memory().best_key));
-    const uint32_t best_key = cuda::warp_min(keys.at[0]);
-    uint32_t bound = max_of(cuda::warp_max(keys.at[1]), best_key);
+  __device__ static Survey surveyed() {
+    const uint32_t best_key = memory().cluster_keys.at[0];
+    uint32_t bound = max_of(memory().cluster_keys.at[1], best_key);
     // Padding looks like -inf, and a NaN hides the maximum of its chunk.
     if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
     Survey found{to_float(value_of_key<T>(best_key)),
                  {Rank{best_key} << ranking().position_bits, ranking().last_of_key(bound)},
                  memory().guessed};
-    if (!weighed_ || !found.scale.adopt(found.best)) found.scale.factor = 0;
+    if (!memory().weighed || !found.scale.adopt(found.best)) found.scale.factor = 0;
     return found;
   }
 
-  __device__ void weigh(const Scale& scale, RankRange range) {
-    if (weighed_) {
+  __device__ __noinline__ static void weigh(const Scale& shared_scale, RankRange range) {
+    const Scale scale = shared_scale;
+    if (memory().weighed) {
       cuda::cluster_sync();  // Other blocks may still be reading the last histogram.
       histogram().clear();
       __syncthreads();
     }
-    weighed_ = true;
-    summed_ = false;
-    whole_ = memory().search.holds(range);
-    if (whole_) {
-      memory().search.for_each_held(
-          range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
+    const bool whole = memory().search.holds(range);
+    if (whole) {
+      memory().search.for_each_held(range, kSelectThreads, [&](Rank rank) {
+        histogram().add(scale.level(ranking().value(rank)));
+      });
     } else {
       weigh_chunks(scale, range.last);
     }
     __syncthreads();
+    if (threadIdx.x == 0) memory().weighed = true, memory().whole = whole, memory().summed = false;
     histogram().sum_octaves();
-    whole_ ? __syncthreads() : cuda::cluster_sync();
+    whole ? __syncthreads() : cuda::cluster_sync();
+    histogram().merge_octaves(parts());
+    __syncthreads();
   }
 
-  __device__ Weight total(const Scale& scale) {
-    if (!summed_) histogram().sum_blocks(scale, parts());
-    summed_ = true;
+  __device__ static Weight total(const Scale& scale) {
+    if (!memory().summed) {
+      histogram().accumulate(scale);
+      if (cuda::lane_id() == 0) memory().summed = true;
+      __syncwarp();
+    }
     return histogram().total();
   }
 
-  __device__ Spot spot(const Scale& scale, Weight target) const {
+  __device__ static Spot spot(const Scale& scale, Weight target) {
     return histogram().spot(scale, parts(), target);
   }
 
-  __device__ Located locate(const Scale& scale, const Search& search) const {
-    return memory().search.locate(slice_, scale, search);
+  __device__ static const Located& locate(const Scale& scale, const Search& search) {
+    return memory().search.template locate<Slice>(scale, search);
   }
 
   /// For a search in whose range just one element measures anything. Only the thread that has that
   /// element gets its rank; the others get kLastRank.
-  __device__ Rank pluck(const Scale& scale, const Search& search) const {
+  __device__ static Rank pluck(const Scale& scale, const Search& search) {
+    const Slice slice;
     Rank found = kLastRank;
-    slice_.visit(search.range, {}, [&](T value, uint32_t position, int) {
+    slice.visit(search.range, {}, [&](T value, uint32_t position, int) {
       if (search.measure(scale, to_float(value)) > 0) found = ranking().of(value, position);
     });
     return found;
@@ -164,8 +185,8 @@ class BlockRow {
   __device__ static BlockHistogram& histogram() { return memory().histogram; }
 
   /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
-  __device__ void bound_candidates(int32_t top_k, T top) const {
-    constexpr int kGroups = kSelectThreads / 4, kDropped = 8 * sizeof(T) - 16;
+  __device__ static void bound_candidates(const Slice& slice, int32_t top_k, T top) {
+    constexpr int kGroups = SelectionMemory::kGroups, kDropped = 8 * sizeof(T) - 16;
     const int share = ((top_k - 1) >> (__ffs(cuda::cluster_size()) - 1)) + 1;
     uint32_t bound = 0;
     bool publishes = threadIdx.x == 0;
@@ -189,7 +210,7 @@ class BlockRow {
     } else {
       // Each thread vouches for several of its notes, and the block bisects over them.
       const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
-      const uint32_t mine = slice_.nth_note(each);
+      const uint32_t mine = slice.nth_note(each);
       NGRAMOPS_NO_UNROLL
       for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
         if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
@@ -198,20 +219,21 @@ class BlockRow {
     if (publishes) memory().bound_key = ((bound + 1) << kDropped) - 1;
   }
 
-  __device__ int parts() const { return whole_ ? 1 : cuda::cluster_size(); }
+  __device__ static int parts() { return memory().whole ? 1 : cuda::cluster_size(); }
 
-  __device__ void weigh_chunks(const Scale& scale, Rank limit) const {
+  __device__ static void weigh_chunks(const Scale& scale, Rank limit) {
+    const Slice slice;
     const int lowest = scale.lowest_bin();
-    const float least = max_of(ranking().value(limit), scale.values(lowest, lowest).low);
-    slice_.for_each_chunk(
+    const float least = max_of(slice.ranking.value(limit), scale.values(lowest, lowest).low);
+    slice.for_each_chunk(
         [&](float top) { return top >= least; },
         [&](uint32_t first, bool uniform, T top) {
-          if (uniform && slice_.span_of(top, first, Chunk<T>::kSize).last <= limit) {
+          if (uniform && slice.span_of(top, first, Chunk<T>::kSize).last <= limit) {
             return histogram().add(scale.level(to_float(top)), Chunk<T>::kSize);
           }
-          const Chunk<T> chunk = slice_.row.load(first);
-          const float cut = ranking().value(limit);
-          const uint32_t last_tie = ranking().position(limit);
+          const Chunk<T> chunk = slice.row.load(first);
+          const float cut = slice.ranking.value(limit);
+          const uint32_t last_tie = slice.ranking.position(limit);
 #pragma unroll
           for (int i = 0; i < Chunk<T>::kSize; ++i) {
             const float value = chunk[i];
@@ -221,11 +243,6 @@ class BlockRow {
           }
         });
   }
-
-  BlockSlice<T> slice_;
-  bool weighed_ = false;  ///< The histogram is not clear.
-  bool whole_ = false;    ///< Each block holds all of it, not a part.
-  bool summed_ = false;
 };
 
 }  // namespace ngramops::detail

@@ -2,26 +2,37 @@
 // passes read only the chunks that can matter.
 #pragma once
 
+#include "core/cuda/launch.cuh"
 #include "selection/chunks.cuh"
 
 namespace ngramops::detail {
 
-inline constexpr int kSelectWarps = kSelectThreads / cuda::kWarpSize;
-
-template <class T>
+/// Only a `Strided` row may have a step other than 1.
+template <class T, bool Strided = false>
 class BlockSlice {
  public:
+  using Element = T;
   using Part = Chunk<T>;
 
+  /// For one thread. The notes go at that offset in dynamic shared memory.
+  __device__ static void describe(const ChunkedRow<T>& row, bool prefers_last, int note_shift,
+                                  int notes_offset) {
+    saved().shape = {row.base,   row.step,    row.begin, row.end, {row.end, prefers_last},
+                     note_shift, notes_offset};
+  }
+
+  /// Read anew from shared memory by each phase, so that nothing stays in registers between them.
   /// Neighbouring chunks go to different blocks, so that each sees a like sample of the row.
-  __device__ BlockSlice(const ChunkedRow<T>& source, bool prefers_last, int note_shift, T* notes)
-      : row(source),
-        ranking(source.end, prefers_last),
+  __device__ BlockSlice()
+      : row(saved().shape.begin, saved().shape.end, saved().shape.base,
+            Strided ? saved().shape.step : 1),
+        ranking(saved().shape.ranking),
         first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * Part::kWarpSpan +
                cuda::lane_id() * Part::kPerPack),
-        stride_bits_(__ffs(cuda::cluster_size() * kSelectWarps * Part::kWarpSpan) - 1),
-        note_shift_(note_shift),
-        notes_(notes + threadIdx.x) {}
+        stride_bits_(__ffs(cuda::cluster_size() * kSelectThreads * Part::kSize) - 1),
+        note_shift_(saved().shape.note_shift),
+        notes_(reinterpret_cast<T*>(cuda::dynamic_shared<char>() + saved().shape.notes_offset) +
+               threadIdx.x) {}
 
   const ChunkedRow<T> row;
   const Ranking<T> ranking;
@@ -37,12 +48,15 @@ class BlockSlice {
   /// The first pass, from the first step's chunk on. Calls `body(chunk, uniform)`, and returns the
   /// maximum.
   template <class Body>
-  __device__ T scan(Part chunk, const Body& body) {
+  __device__ T scan(Part chunk, const Body& body) const {
+    uint32_t mixed = 0;
     T best = negative_infinity<T>();
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < steps(); ++step) {
       if (step > 0) chunk = row.load(first_of(step));
-      row.prefetch(first_of(step + 2));
+
+      // A block that has a multiprocessor to itself has too few warps to hide the next load.
+      if (cuda::cluster_size() > 1) row.prefetch(first_of(step + 1));
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
       body(chunk, uniform);
@@ -52,9 +66,10 @@ class BlockSlice {
         top = max_or_nan(top, noted(step));
       }
       notes_[note * kSelectThreads] = top;
-      mixed_ |= uint32_t{!uniform} << note;
+      mixed |= uint32_t{!uniform} << note;
       best = max_or_nan(best, top);
     }
+    saved().mixed[threadIdx.x] = mixed;
     return best;
   }
 
@@ -88,7 +103,7 @@ class BlockSlice {
       NGRAMOPS_NO_UNROLL
       for (int step = note << note_shift_; step < min_of((note + 1) << note_shift_, steps());
            ++step) {
-        body(first_of(step), !(mixed_ >> note & 1), noted(step));
+        body(first_of(step), !(saved().mixed[threadIdx.x] >> note & 1), noted(step));
       }
     }
   }
@@ -125,12 +140,26 @@ class BlockSlice {
   }
 
  private:
+  struct Saved {
+    struct {
+      const T* base;
+      int64_t step;
+      uint32_t begin, end;
+      Ranking<T> ranking;
+      int note_shift, notes_offset;
+    } shape;
+    uint32_t mixed[kSelectThreads];  ///< A bit for each note whose elements are not all equal.
+  };
+
+  __device__ static Saved& saved() {
+    __shared__ Saved memory;
+    return memory;
+  }
   __device__ int notes() const { return (steps() + (1 << note_shift_) - 1) >> note_shift_; }
 
   const uint32_t first_;
   const int stride_bits_, note_shift_;
   T* const notes_;
-  uint32_t mixed_ = 0;  ///< A bit for each note whose elements are not all equal.
 };
 
 }  // namespace ngramops::detail

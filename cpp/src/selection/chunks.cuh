@@ -101,10 +101,7 @@ struct Chunk {
         if (range.may_hold((*this)[i])) bits |= 1u << i;
       }
     } else {
-      using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
-      const auto pair_of = [](uint32_t word) { return reinterpret_cast<const Pair&>(word); };
-      const Pair low = pair_of(from_float<T>(range.low).bits * 0x10001u),
-                 high = pair_of(from_float<T>(range.high).bits * 0x10001u);
+      const Pair low = twice(range.low), high = twice(range.high);
 #pragma unroll
       for (int w = 0; w < kWords; ++w) {
         bits |= __hgeu2_mask(pair_of(words[w]), low) & __hleu2_mask(pair_of(words[w]), high) &
@@ -117,6 +114,27 @@ struct Chunk {
   /// The element that a bit of `hits` stands for.
   __device__ static uint32_t index_of_hit(uint32_t bit) {
     return bit % kWords * kPerWord + bit / kWords;
+  }
+
+  /// Stores -inf over every element that is not at least `least`, a value of `T` or NaN.
+  __device__ void ban_below(float least) {
+#pragma unroll
+    for (uint32_t& word : words) {
+      uint32_t kept;
+      if constexpr (kPerWord == 1)
+        kept = bit_cast<float>(word) >= least ? ~0u : 0;
+      else
+        kept = __hge2_mask(pair_of(word), twice(least));
+      word = (word & kept) | (kMasked & ~kept);
+    }
+  }
+
+ private:
+  using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+
+  __device__ static Pair pair_of(uint32_t word) { return reinterpret_cast<const Pair&>(word); }
+  __device__ static Pair twice(float value) {
+    return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
   }
 };
 
@@ -135,6 +153,9 @@ struct ChunkedRow {
         end(begin + static_cast<uint32_t>(width)),
         base(row - begin),
         step(element_step) {}
+
+  __device__ ChunkedRow(uint32_t first, uint32_t past, const T* origin, int64_t element_step)
+      : begin(first), end(past), base(origin), step(element_step) {}
 
   __device__ bool holds(uint32_t position) const { return position >= begin && position < end; }
   __device__ T at(uint32_t position) const { return base[position * step]; }

@@ -26,17 +26,18 @@ struct SliceGrid {
   int notes, note_shift;
 };
 
-constexpr SliceGrid plan_slices(int64_t rows, int64_t row_bytes, int multiprocessors,
+constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int multiprocessors,
                                 int max_cluster) {
-  constexpr int64_t kStepBytes = kSelectThreads * kChunkBytes;
-  constexpr int kMaxNotes = 20;  // So that two blocks fit a multiprocessor.
+  const int64_t row_bytes = width * item_bytes;
+  const int most_notes =
+      40 / item_bytes;  // More would take memory that L1 needs for loads in flight.
   // A card cannot place clusters on all its multiprocessors, so asking for more takes a second
   // wave.
-  const int cluster = plan_cluster(rows, row_bytes, kStepBytes / 4, multiprocessors, max_cluster);
+  const int cluster = plan_cluster(rows, row_bytes, 8192, multiprocessors, max_cluster);
   // A row starts up to 15 bytes after its first aligned load.
-  const int64_t steps = ceil_div(row_bytes + 15, kStepBytes * cluster);
+  const int64_t steps = ceil_div<int64_t>(row_bytes + 15, kSelectThreads * kChunkBytes * cluster);
   int shift = 0;
-  while (ceil_div(steps, int64_t{1} << shift) > kMaxNotes) ++shift;
+  while (ceil_div(steps, int64_t{1} << shift) > most_notes) ++shift;
   return {cluster, static_cast<int>(ceil_div(steps, int64_t{1} << shift)), shift};
 }
 

@@ -59,6 +59,8 @@ struct Ranking {
   NGRAMOPS_HOST_DEVICE Ranking(uint32_t end, bool prefers_last)
       : position_bits(bit_width(end)), flip(prefers_last ? mask() : 0) {}
 
+  Ranking() = default;
+
   NGRAMOPS_HOST_DEVICE uint32_t mask() const { return (1u << position_bits) - 1; }
 
   NGRAMOPS_HOST_DEVICE Rank of(T value, uint32_t position) const {

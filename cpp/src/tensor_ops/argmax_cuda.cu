@@ -50,13 +50,12 @@ __global__ void __launch_bounds__(kMaxThreads)
   uint64_t best = best_of_warp(row, alone ? 0 : warp_id() * cluster_size() + cluster_rank(),
                                alone ? 1 : warps * cluster_size());
   if (!alone) {
-    if (lane_id() == 0) of_warps[warp_id()] = ~best;  // So that zero is the worst.
+    if (lane_id() == 0) of_warps[warp_id()] = best;
     cluster_sync();
     if (cluster_rank() == 0 && warp_id() == 0) {
-      uint64_t inverse = 0;
       read_blocks(cluster_size(), of_warps[lane_id() % warps],
-                  [&](uint64_t copy) { inverse = max_of(inverse, copy); });
-      best = warp_min(~inverse);
+                  [&](uint64_t copy) { best = min_of(best, copy); });
+      best = warp_min(best);
     }
     cluster_arrive();
   }

@@ -9,8 +9,13 @@ using namespace cuda;
 
 /// Elements a thread: a 16-byte store, unless that would take more than two loads.
 template <class Rule>
-constexpr int kUnit = min_of(16 / sizeof(typename Rule::Out),
-                             32 / sizeof(typename Rule::In));
+constexpr int kUnit = min_of(16 / sizeof(typename Rule::Out), 32 / sizeof(typename Rule::In));
+
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kMaxResidentThreads = 2048;
+#else
+constexpr int kMaxResidentThreads = 1536;
+#endif
 
 template <class Rule>
 struct MapLaunch {
@@ -19,23 +24,32 @@ struct MapLaunch {
   Rule rule;
 };
 
+/// Whether each thread's part of the cycle is one aligned pack.
 template <int N, class T>
-__device__ Pack<T, N> load_cycle(const Cycle& cycle, uint64_t flat) {
-  int64_t at = cycle.place_of(flat);
-  const T* first = static_cast<const T*>(cycle.elements.data) + at;
-  if (cycle.contiguous() && is_whole_pack<N>(first, cycle.size() - at))
-    return load_pack<T, N>(first);
-  Pack<T, N> pack;
-#pragma unroll
-  for (T& element : pack.at) {
-    element = *cycle.elements.row<const T>(at);
-    if (++at == cycle.size()) at = 0;
-  }
-  return pack;
+bool comes_in_packs(const Cycle& cycle, const Rows& x) {
+  return cycle.contiguous() && cycle.size() % N == 0 && x.width % N == 0 &&
+         misalignment(static_cast<const T*>(cycle.elements.data)) == 0;
 }
 
-template <class Rule>
-__global__ void __launch_bounds__(kPackThreads)
+template <int N, class T, bool InPacks>
+__device__ Pack<T, N> load_cycle(const Cycle& cycle, uint64_t flat) {
+  int64_t at = cycle.place_of(flat);
+  if constexpr (InPacks) {
+    return load_pack<T, N>(static_cast<const T*>(cycle.elements.data) + at);
+  } else {
+    Pack<T, N> pack;
+#pragma unroll
+    for (T& element : pack.at) {
+      element = *cycle.elements.row<const T>(at);
+      if (++at == cycle.size()) at = 0;
+    }
+    return pack;
+  }
+}
+
+/// The general way to read cycles takes registers that halve the threads in flight.
+template <class Rule, bool InPacks = false>
+__global__ void __launch_bounds__(kPackThreads, InPacks ? kMaxResidentThreads / kPackThreads : 0)
     map_kernel(const __grid_constant__ MapLaunch<Rule> launch) {
   using In = typename Rule::In;
   using Out = typename Rule::Out;
@@ -51,8 +65,8 @@ __global__ void __launch_bounds__(kPackThreads)
   if constexpr (Rule::kOperands == 2) {
     second = load_some<N>(args.other.row<const In>(place.row) + column, count);
   } else if constexpr (Rule::kOperands == 3) {
-    second = load_cycle<N, In>(args.scale, place.row * args.x.width + column);
-    third = load_cycle<N, In>(args.bias, place.row * args.x.width + column);
+    second = load_cycle<N, In, InPacks>(args.scale, place.row * args.x.width + column);
+    third = load_cycle<N, In, InPacks>(args.bias, place.row * args.x.width + column);
   }
   Pack<Out, N> result;
 #pragma unroll
@@ -70,8 +84,16 @@ __global__ void __launch_bounds__(kPackThreads)
 void run_cuda(const MapArgs& args, Stream stream) {
   with_rule(args, [&]<class Rule>(Rule rule) {
     const UnitGrid grid{args.x.rows, ceil_div<int64_t>(args.x.width, kUnit<Rule>)};
-    launch<map_kernel<Rule>>(stream, {grid.blocks(), kPackThreads},
-                             MapLaunch<Rule>{args, grid, rule});
+    const Geometry geometry{grid.blocks(), kPackThreads};
+    const MapLaunch<Rule> packed{args, grid, rule};
+    if constexpr (Rule::kOperands == 3) {
+      using In = typename Rule::In;
+      if (comes_in_packs<kUnit<Rule>, In>(args.scale, args.x) &&
+          comes_in_packs<kUnit<Rule>, In>(args.bias, args.x)) {
+        return launch<map_kernel<Rule, true>>(stream, geometry, packed);
+      }
+    }
+    launch<map_kernel<Rule>>(stream, geometry, packed);
   });
 }
 

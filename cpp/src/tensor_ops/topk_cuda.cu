@@ -9,6 +9,9 @@ using namespace cuda;
 constexpr int kShortRowThreads = 256;
 
 template <class T>
+using Slice = BlockSlice<T, true>;
+
+template <class T>
 struct Results {
   __device__ Results(const TopKArgs& args, int64_t r)
       : values(args.values.row<T>(r)),
@@ -98,22 +101,22 @@ __device__ void sort_network(uint32_t count, uint32_t thread, uint32_t threads, 
 }
 
 template <class T>
-__device__ void emit(const BlockRow<T>& row, const Rank* sorted, uint32_t k,
-                     const Results<T>& results) {
+__device__ void emit(const Rank* sorted, uint32_t k, const Results<T>& results) {
+  const Slice<T> slice;
   NGRAMOPS_NO_UNROLL
   for (uint32_t place = threadIdx.x; place < k; place += kSelectThreads) {
-    const uint32_t position = row.ranking().position(sorted[place]);
-    if (row.slice().row.holds(position))
-      results.set(place, row.slice().row.at(position), row.id(position));
+    const uint32_t position = slice.ranking.position(sorted[place]);
+    if (slice.row.holds(position))
+      results.set(place, slice.row.at(position), position - slice.row.begin);
   }
 }
 
 /// For a k that fits the search's list.
 template <class T>
-__device__ void emit_from_list(const BlockRow<T>& row, RankRange kept, uint32_t k, Rank compared,
+__device__ void emit_from_list(RankRange kept, uint32_t k, Rank compared,
                                const Results<T>& results) {
   BlockSearch& search = SelectionMemory::get().search;
-  if (!search.holds(kept)) search.gather(row.slice(), kept, {});
+  if (!search.holds(kept)) search.gather<Slice<T>>(kept, {});
   cluster_sync();
   if (cluster_rank() != 0) return;
   Rank* list = search.list();
@@ -127,25 +130,26 @@ __device__ void emit_from_list(const BlockRow<T>& row, RankRange kept, uint32_t 
     if (b < a) list[low] = b, list[high] = a;
   };
   sort_network(size, threadIdx.x, kSelectThreads, order, [] { __syncthreads(); });
-  emit(row, list, k, results);
+  emit(list, k, results);
 }
 
 /// For any k: the results are written in no order, and sorted where they are.
 template <class T>
-__device__ void emit_in_place(const BlockRow<T>& row, RankRange kept, uint32_t k, Rank compared,
-                              const Results<T>& results, uint32_t& written) {
-  row.slice().visit(kept, {}, [&](T, uint32_t first, int count) {
+__device__ void emit_in_place(RankRange kept, uint32_t k, Rank compared, const Results<T>& results,
+                              uint32_t& written) {
+  const Slice<T> slice;
+  slice.visit(kept, {}, [&](T, uint32_t first, int count) {
     const uint32_t place = atomicAdd(&in_block(0, written), count);
     for (int i = 0; i < count && place + i < k; ++i) {
       const uint32_t position = first + Chunk<T>::offset(i);
-      results.set(place + i, row.slice().row.at(position), row.id(position));
+      results.set(place + i, slice.row.at(position), position - slice.row.begin);
     }
   });
   cluster_sync_all_memory();
   const auto order = [&](uint32_t low, uint32_t high) {
     const T a = results.value(low), b = results.value(high);
     const uint32_t i = results.index(low), j = results.index(high);
-    if ((row.ranking().of(b, j) & compared) > (row.ranking().of(a, i) & compared)) return;
+    if ((slice.ranking.of(b, j) & compared) > (slice.ranking.of(a, i) & compared)) return;
     results.set(low, b, j);
     results.set(high, a, i);
   };
@@ -159,33 +163,36 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   __shared__ uint32_t written;
   const TopKArgs& args = launch.args;
   const int64_t r = cluster_id();
-  SelectionMemory::get().clear();
+  __shared__ Pack<char, sizeof(Search)> storage;
+  Search& search = reinterpret_cast<Search&>(storage);
+  const BlockRow<T, true> row;
+  row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
+           launch.note_shift);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   take_turn();
-  BlockRow<T> row({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
-                  launch.note_shift);
-
   row.survey({.top_k = args.k}, [] {});
-  Search search{row.surveyed().candidates, static_cast<uint64_t>(args.k)};
-  const bool lists = search.shortlists() && !args.by_position;
-  for (bool done = false; !done;) {
-    const Located found = row.locate({}, search);
-    search.range.last = found.rank;
-    done = found.listed || !lists || search.mass > 0;
-    search.mass = args.k;
+  if (threadIdx.x == 0) search = {row.surveyed().candidates, static_cast<uint64_t>(args.k)};
+  __syncthreads();
+  const bool lists = args.k <= kShortlist && !args.by_position;
+  for (bool again = lists;; again = false) {
+    const Located& found = row.locate(SelectionMemory::get().guessed, search);
+    if (lists && found.listed) break;
+    if (threadIdx.x == 0) search.range.last = found.rank, search.mass = args.k;
+    __syncthreads();
+    if (!again) break;
   }
   const Results<T> results(args, r);
   if (lists) {
     cluster_arrive();
-    if (cluster_rank() == 0) emit(row, row.shortlist().ranks, args.k, results);
+    if (cluster_rank() == 0) emit(row.shortlist().ranks, args.k, results);
     return cluster_wait();
   }
   // Positions are flipped in that order, so they too sort ascending.
   const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
   args.k <= BlockSearch::kListSize
-      ? emit_from_list(row, search.range, args.k, compared, results)
-      : emit_in_place(row, search.range, args.k, compared, results, written);
+      ? emit_from_list(search.range, args.k, compared, results)
+      : emit_in_place(search.range, args.k, compared, results, written);
 }
 
 }  // namespace

@@ -41,10 +41,6 @@ struct BlockTeam {
     skew % 4 == 0 ? copy_as<uint32_t>(to, from, bytes) : copy_as<uint16_t>(to, from, bytes);
   }
 
-  __device__ static void prefetch(const void* address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-  }
-
   /// `words` must be 16-byte aligned, with room to round `count` up to a multiple of 4.
   __device__ static void zero(uint32_t* words, int count) {
     for (int i = 4 * rank(); i < count; i += 4 * size()) store_pack(words + i, Pack<uint32_t>{});

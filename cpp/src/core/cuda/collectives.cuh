@@ -117,33 +117,7 @@ __device__ __forceinline__ void cluster_wait() {
 template <class T>
 __device__ __forceinline__ T& in_block(int rank, T& variable) {
 #if __CUDA_ARCH__ >= 900
-  if (cluster_size() > 1) return *static_cast<T*>(__cluster_map_shared_rank(&variable, rank));
-#endif
-  static_cast<void>(rank);
-  return variable;
-}
-
-/// The value of `in_block(rank, variable)`, for 4, 8 or 16 aligned bytes, in two instructions.
-template <class T>
-__device__ __forceinline__ T read_block(int rank, const T& variable) {
-#if __CUDA_ARCH__ >= 900
-  auto address = static_cast<uint32_t>(__cvta_generic_to_shared(&variable));
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-  MemoryWord<sizeof(T)> word;
-  if constexpr (sizeof(T) == 4) {
-    asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");
-  } else if constexpr (sizeof(T) == 8) {
-    asm volatile("ld.shared::cluster.v2.u32 {%0, %1}, [%2];"
-                 : "=r"(word.x), "=r"(word.y)
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "r"(address)
-                 : "memory");
-  }
-  return bit_cast<T>(word);
+  return *static_cast<T*>(__cluster_map_shared_rank(&variable, rank));
 #else
   static_cast<void>(rank);
   return variable;
@@ -151,17 +125,20 @@ __device__ __forceinline__ T read_block(int rank, const T& variable) {
 }
 
 /// Calls `use` with the copy of a shared variable in each of `blocks`, which are the cluster's or
-/// this one alone, and perhaps with some zeros.
-template <class T, class Use>
+/// this one alone. A load from another block takes 300 cycles, so all are in flight at once.
+template <int Count = 1, class T, class Use>
 __device__ __forceinline__ void read_blocks(int blocks, const T& variable, const Use& use) {
-  if (blocks == 1) return use(variable);
-  T copies[kMaxCluster] = {};  // All the loads are in flight at once.
+  if constexpr (Count < kMaxCluster) {
+    if (blocks > Count) return read_blocks<2 * Count>(blocks, variable, use);
+  }
+  MemoryWord<sizeof(T)> copies[Count];
 #pragma unroll
-  for (int block = 0; block < kMaxCluster; ++block) {
-    if (block < blocks) copies[block] = read_block(block, variable);
+  for (int block = 0; block < Count; ++block) {
+    const auto& own = reinterpret_cast<const MemoryWord<sizeof(T)>&>(variable);
+    copies[block] = Count == 1 ? own : in_block(block, const_cast<MemoryWord<sizeof(T)>&>(own));
   }
 #pragma unroll
-  for (const T& copy : copies) use(copy);
+  for (const auto& copy : copies) use(bit_cast<T>(copy));
 }
 
 /// A warp as a team; core/serial_team.h describes the interface.

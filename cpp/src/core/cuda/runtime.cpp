@@ -42,9 +42,11 @@ const std::vector<DeviceFacts>& all_device_facts(const char* op) {
       const bool hopper =
           compiled_architecture(10 * attribute(op, cudaDevAttrComputeCapabilityMajor, device) +
                                 attribute(op, cudaDevAttrComputeCapabilityMinor, device)) >= 90;
-      facts.push_back({.multiprocessors = attribute(op, cudaDevAttrMultiProcessorCount, device),
-                       .max_cluster = hopper ? settings().max_cluster : 1,
-                       .dependent_launch = hopper && settings().dependent_launch});
+      facts.push_back(
+          {.multiprocessors = attribute(op, cudaDevAttrMultiProcessorCount, device),
+           .shared_bytes = attribute(op, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device),
+           .max_cluster = hopper ? settings().max_cluster : 1,
+           .dependent_launch = hopper && settings().dependent_launch});
     }
     return facts;
   }();

@@ -20,7 +20,8 @@ struct Stream {
 
 struct DeviceFacts {
   int multiprocessors;
-  int max_cluster;  ///< Blocks in a cluster; 1 before Hopper.
+  int shared_bytes;  ///< Of one multiprocessor.
+  int max_cluster;   ///< Blocks in a cluster; 1 before Hopper.
   bool dependent_launch;
 };
 
