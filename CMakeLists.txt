@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(ngramops VERSION 0.1.0 LANGUAGES CXX)
 
 set(NGRAMOPS_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
-option(NGRAMOPS_PYTHON "Build the Python module" ${SKBUILD})
+option(NGRAMOPS_PYTHON "Build the Python module" OFF)
 option(NGRAMOPS_TESTS "Build the C++ tests" OFF)
 option(NGRAMOPS_WERROR "Treat compiler warnings as errors" OFF)
 set(NGRAMOPS_SANITIZE "" CACHE STRING "Host sanitizers, as for -fsanitize=")

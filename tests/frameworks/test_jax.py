@@ -107,13 +107,14 @@ def test_concrete_arrays_under_jit_give_constants():
 
 def test_value_checks_are_those_of_the_trace():
     weight, ids = jnp.ones((2, 1)), jnp.array([1, 2])
-    with ng.check_values(False):
-        assert jax.jit(lambda ids: ng.embedding(weight, ids))(ids).tolist() == [[1], [0]]
     with ng.check_values(True):
         with pytest.raises(IndexError, match=r"embedding: ids\[1\]"):
             ng.embedding(weight, ids)
         with pytest.raises(jax.errors.JaxRuntimeError, match=r"embedding: ids\[1\]"):
             jax.jit(lambda ids: ng.embedding(weight, ids))(ids).block_until_ready()
+    # Last, because JAX waits for its latest callback at exit, and would raise again.
+    with ng.check_values(False):
+        assert jax.jit(lambda ids: ng.embedding(weight, ids))(ids).tolist() == [[1], [0]]
 
 
 def test_a_jax_array_is_never_written_through_another_framework():

@@ -31,13 +31,6 @@ struct Ints {
     return value;
   }
 
-  /// For indices, which are int32 or int64.
-  NGRAMOPS_HOST_DEVICE void prefetch(int64_t i) const {
-    if (is_array())
-      detail::prefetch(static_cast<const char*>(data) +
-                       i * stride * (kind == Kind::kInt64 ? 8 : 4));
-  }
-
   NGRAMOPS_HOST_DEVICE void set(int64_t i, int64_t value) const {
     const int64_t at = i * stride;
     if (kind == Kind::kInt32) static_cast<int32_t*>(data)[at] = static_cast<int32_t>(value);

@@ -78,10 +78,6 @@ class RaggedScan {
   __device__ int64_t advance_to(int64_t flat) {
     __shared__ int64_t warp_totals[kThreads / kWarpSize];
     while (flat >= end_ && next_ < requests_.batch) {
-      const int64_t own =
-          min_of<int64_t>(next_ + threadIdx.x * kCountsPerThread, requests_.batch - 1);
-      if (blockIdx.x == 0)
-        requests_.rows.prefetch(own), requests_.positions.prefetch(own);  // For all blocks.
       int64_t running[kCountsPerThread], sum = 0;
 #pragma unroll
       for (int i = 0; i < kCountsPerThread; ++i) {

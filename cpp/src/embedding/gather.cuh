@@ -72,7 +72,7 @@ __device__ __forceinline__ void copy_rows(const TableView& table, int pieces, co
   for_each_piece(
       moves, count, pieces,
       [&](int64_t row, int piece) {
-        return __ldcs(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
+        return __ldg(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
       },
       [](char* target, int piece, Unit unit) { reinterpret_cast<Unit*>(target)[piece] = unit; });
 }

@@ -39,9 +39,12 @@ void run_cuda(const EditArgs<Op>& args, Stream stream) {
   const Appetite appetite = args.appetite();
   const int teams = device_facts(stream).multiprocessors * (kMaxThreads / appetite.threads);
   const TileGrid grid = plan_tiles(args.in.rows, args.in.width, appetite, teams);
-  const auto scratch = args.template scratch_bytes<BlockTeam>(appetite.threads, grid.tile_size);
-  launch<edit_kernel<Op>>(stream,
-                          {args.in.rows * grid.tiles, appetite.threads, static_cast<int>(scratch)},
+  // A narrow tile has little to edit, and every thread repeats the row's set-up.
+  const bool narrow =
+      grid.tile_size <= 4 * kMaxThreads && args.history.table.width <= 8 * kMaxThreads;
+  const int threads = narrow ? min_of(appetite.threads, kMaxThreads / 2) : appetite.threads;
+  const auto scratch = args.template scratch_bytes<BlockTeam>(threads, grid.tile_size);
+  launch<edit_kernel<Op>>(stream, {args.in.rows * grid.tiles, threads, static_cast<int>(scratch)},
                           EditLaunch<Op>{args, grid});
 }
 

@@ -93,7 +93,8 @@ struct SampleArgs {
       if (drawn) state.top_p.set(job.slot, job.seen.top_p_after(choice.token));
     }
     tokens.set(b, choice.token);
-    if (goal != Goal::kTokenAndLogProbs) return;
+    if (goal != Goal::kTokenAndLogProbs) [[likely]]
+      return;
     log_probs.set(b, choice.log_prob);
     kept_log_probs.set(b, choice.kept_log_prob);
   }

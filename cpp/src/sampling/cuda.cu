@@ -105,8 +105,8 @@ __device__ void choose() {
   }
 }
 
-template <class T>
-__global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
+template <class T, bool Roomy>
+__global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
   RowJob& job = Decisions::get().job;
   const SampleArgs& args = launch.args;
@@ -122,27 +122,28 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   const bool early = !args.settles_from_arrays();
   if (!early) {
     take_turn();
-    scores.prefetch((warp_id() * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
+    for (int step = 0; step < (Roomy ? 3 : 1); ++step) {
+      const int warp = step * kSelectThreads / kWarpSize + warp_id();
+      scores.prefetch((warp * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
+    }
   }
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
   if (threadIdx.x == 0 && (leads || !relayed)) args.settle(b, job);
-  if (relayed) {
+  if (relayed) [[unlikely]] {
     cluster_sync();
     if (threadIdx.x == 0 && !leads) job = in_block(0, job);
     cluster_sync();
   }
   __syncthreads();
   if (early) take_turn();
-  const auto complete_job = [&] {
-    if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
-    if (threadIdx.x == kSelectThreads - 1 - kWarpSize) args.open_slot(b, job);
-  };
-
   Choice choice;
   bool finishes = threadIdx.x == 0 && leads;
-  if (job.request.reads_row()) {
-    row.survey(job.request.survey_plan(), complete_job);
+  if (job.request.reads_row()) [[likely]] {
+    row.template survey<Roomy>(job.request.survey_plan(), [&] {
+      if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
+    });
+    if (threadIdx.x == kWarpSize) args.open_slot(b, job);  // While the first warp decides.
     choose<T>();
     const Chooser& chooser = Decisions::chooser();
     cluster_arrive();
@@ -157,7 +158,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     if (finishes) args.open_slot(b, job);
   }
   if (finishes) args.finish(b, job, choice);
-  if (args.goal == Goal::kKeptSet)
+  if (args.goal == Goal::kKeptSet) [[unlikely]]
     write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(b));
   cluster_wait();
 }
@@ -166,7 +167,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
 
 void run_cuda(const SampleArgs& args, Stream stream) {
   FloatTypes::with(args.in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<T>>(stream, args, args.in.rows, args.in.width, args.in.dtype);
+    launch_selection<sample_kernel<T, false>, sample_kernel<T, true>>(stream, args, args.in.rows,
+                                                                      args.in.width, args.in.dtype);
   });
 }
 

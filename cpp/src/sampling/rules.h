@@ -84,6 +84,9 @@ class Chooser {
   /// Goes on to the next task. `found` is the result of the last one, if that was a search.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
+    if (task_ == Task::kNone && step_ == kTopK && request.goal != Goal::kTokenAndLogProbs) {
+      return task_ = Task::kLocate;  // As below, without the jumps through code that is not cached.
+    }
     if (task_ >= Task::kLocate) {
       last_ = found.rank;
       if (step_ == kTopP) kept_ = spot_.through(found.through);
@@ -116,7 +119,7 @@ class Chooser {
     if (step_ == kNoChoice) return {};
     const float value = row.ranking().value(rank);
     Choice made{row.id(row.ranking().position(rank)), value, kNaN, kNaN, true, rank};
-    if (request.goal == Goal::kTokenAndLogProbs) {
+    if (request.goal == Goal::kTokenAndLogProbs) [[unlikely]] {
       const double gap = value == best_ ? 0 : static_cast<double>(value) - best_;
       made.log_prob = static_cast<float>(gap - natural_log(total_in_best_));
       made.kept_log_prob =
@@ -133,21 +136,21 @@ class Chooser {
   NGRAMOPS_TEAM Task take_step(Row& row, const Request& request) {
     const bool draws = request.goal != Goal::kKeptSet;
     const bool with_log_probs = request.goal == Goal::kTokenAndLogProbs;
-    if (step_ == kDraw && request.min_p > 0) {
+    if (step_ == kDraw && request.min_p > 0) [[unlikely]] {
       const Rank floor = last_for_min_p(row, request);
       if (floor < last_) limit_ = last_ = floor;
     }
     const bool weighs = step_ == kTopK ? with_log_probs : step_ == kTopP ? request.cuts : draws;
     if (weighs) {
       const float factor = step_ == kTopK ? kLog2E : request.factor;
-      if (factor != scale_.factor || limit_ != weighed_.last) {
+      if (factor != scale_.factor || limit_ != weighed_.last) [[unlikely]] {
         scale_ = Scale::around(best_, factor, request.probabilities);
         weighed_.last = limit_;
         return Task::kWeigh;
       }
       const Weight total = row.total(scale_);
       if (step_ != kTopK) kept_ = min_of(kept_, total);
-      if (with_log_probs && step_ != kTopP) {
+      if (with_log_probs && step_ != kTopP) [[unlikely]] {
         const float ratio = ratio_of(step_ == kTopK ? total : kept_, scale_.weight(best_));
         step_ == kTopK ? total_in_best_ = ratio : kept_in_best_ = ratio;
       }
@@ -228,10 +231,11 @@ class Chooser {
     };
     uint32_t last =
         request.cuts ? count_below(list.running, request.top_p.share_of(total)) : count - 1;
-    if (request.min_p > 0)
+    if (request.min_p > 0) [[unlikely]]
       last = min_of(last, count_below(list.ranks, last_for_min_p(row, request) + 1) - 1);
     const Weight kept = list.running[last];
-    if (request.goal == Goal::kTokenAndLogProbs) kept_in_best_ = ratio_of(kept, list.running[0]);
+    if (request.goal == Goal::kTokenAndLogProbs) [[unlikely]]
+      kept_in_best_ = ratio_of(kept, list.running[0]);
     last_ = list.ranks[request.goal == Goal::kKeptSet
                            ? last
                            : count_below(list.running, request.u.share_of(kept))];

@@ -40,7 +40,8 @@ class BlockHistogram {
         earlier[i] = atomicAdd(sums_ + level.bin, level.mantissa);
         highest = max_of(highest, earlier[i]);
       }
-      if (highest < 0xff000000) continue;  // Mantissas are below 2^24.
+      if (highest < 0xff000000) [[likely]]
+        continue;  // Mantissas are below 2^24.
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) carry(level_of(first + i), earlier[i]);
     }
@@ -104,7 +105,7 @@ class BlockHistogram {
     uint32_t carries = 0;  // Neither half can overflow.
     cuda::read_blocks(blocks, sums_[bin], [&](uint32_t sum) { mantissas += sum; });
     // The octave's sum shows whether any of its bins can have carried.
-    if (merged_[octave] >> 32 >= multipliers_[0]) {
+    if (merged_[octave] >> 32 >= multipliers_[0]) [[unlikely]] {
       cuda::read_blocks(blocks, carries_[bin / 2], [&](uint32_t both) { carries += both; });
     }
     mantissas += joined(bin, 0, carries);

@@ -34,18 +34,21 @@ struct SelectionLaunch {
   int note_shift;
 };
 
-/// Launches `Kernel` with one cluster a row.
-template <auto Kernel, class Args>
+/// Launches one cluster a row. `Roomy` is for when each block has a multiprocessor to itself.
+template <auto Kernel, auto Roomy, class Args>
 void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64_t width,
                       DType dtype) {
   const cuda::DeviceFacts facts = cuda::device_facts(stream);
   const int size = dtype_size(dtype);
   const SliceGrid grid = plan_slices(rows, width, size, facts.multiprocessors, facts.max_cluster);
-  int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
-  // While there are multiprocessors enough, two blocks must not be put on one.
-  if (rows * grid.cluster <= facts.multiprocessors) bytes = max_of(bytes, facts.shared_bytes / 2);
-  cuda::launch<Kernel>(stream, {rows * grid.cluster, kSelectThreads, bytes, grid.cluster},
-                       SelectionLaunch<Args>{args, grid.note_shift});
+  const int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
+  cuda::Geometry geometry{rows * grid.cluster, kSelectThreads, bytes, grid.cluster};
+  const SelectionLaunch<Args> packed{args, grid.note_shift};
+  if (geometry.blocks > facts.multiprocessors)
+    return cuda::launch<Kernel>(stream, geometry, packed);
+  geometry.shared_bytes =
+      max_of(bytes, facts.shared_bytes / 2);  // So that no two are put together.
+  cuda::launch<Roomy>(stream, geometry, packed);
 }
 
 /// All the cluster's threads call `survey`, `weigh`, `locate` and `pluck`; one warp of each block
@@ -73,7 +76,7 @@ class BlockRow {
   __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
 
   /// `meanwhile` runs while the first loads are in flight.
-  template <class Meanwhile>
+  template <bool Roomy, class Meanwhile>
   __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile) {
     const Slice slice;
     using Part = Chunk<T>;
@@ -81,17 +84,20 @@ class BlockRow {
     const uint32_t middle =
         slice.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan + cuda::lane_id() * Part::kPerPack;
     const bool guesses = plan.factor > 0 && !plan.probabilities;
-    Part sample = {{Part::kMasked, Part::kMasked, Part::kMasked, Part::kMasked}};
+    Part sample{};
     if (guesses) sample = slice.row.template load<1>(middle);
     const Part first = slice.row.load(slice.first_of(0));
+    if (Roomy) slice.row.prefetch(slice.first_of(1)), slice.row.prefetch(slice.first_of(2));
 
     meanwhile();
-    const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
-    const Scale scale =
-        Scale::around(seen > -kInfinity ? seen : 0, plan.factor, plan.probabilities);
+    Scale scale = Scale::around(0, plan.factor, true);
+    if (guesses) {
+      const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
+      scale = Scale::around(seen > -kInfinity ? seen : 0, plan.factor, false);
+    }
     const bool weighs = plan.factor > 0 && scale.source != Source::kFarLogits;
     if (threadIdx.x == 0) memory().guessed = scale, memory().weighed = weighs;
-    const T top = slice.scan(first, [&](const Part& chunk, bool uniform) {
+    const T top = slice.template scan<Roomy>(first, [&](const Part& chunk, bool uniform) {
       if (!weighs) return;
       plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
                          : histogram().template add<Source::kLogits>(chunk, uniform, scale);

@@ -47,16 +47,19 @@ class BlockSlice {
 
   /// The first pass, from the first step's chunk on. Calls `body(chunk, uniform)`, and returns the
   /// maximum.
-  template <class Body>
-  __device__ T scan(Part chunk, const Body& body) const {
+  /// A `Roomy` block has too few warps to hide its loads, and the registers to keep one ahead.
+  template <bool Roomy, class Body>
+  __device__ T scan(Part next, const Body& body) const {
     uint32_t mixed = 0;
     T best = negative_infinity<T>();
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < steps(); ++step) {
-      if (step > 0) chunk = row.load(first_of(step));
-
-      // A block that has a multiprocessor to itself has too few warps to hide the next load.
-      if (cuda::cluster_size() > 1) row.prefetch(first_of(step + 1));
+      if (!Roomy && step > 0) next = row.load(first_of(step));
+      const Part chunk = next;
+      if (Roomy && step + 1 < steps()) {
+        next = row.load(first_of(step + 1));
+        row.prefetch(first_of(step + 3));
+      }
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
       body(chunk, uniform);

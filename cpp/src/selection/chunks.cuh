@@ -172,7 +172,7 @@ struct ChunkedRow {
   __device__ Part load(uint32_t first) const {
     Pack<uint4, Part::kPacks> packs;
     const auto* source = reinterpret_cast<const uint4*>(base + first);
-    if (holds_chunk(first)) {
+    if (holds_chunk(first)) [[likely]] {
 #pragma unroll
       for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
       return bit_cast<Part>(packs);

@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   take_turn();
-  row.survey({.top_k = args.k}, [] {});
+  row.template survey<false>({.top_k = args.k}, [] {});
   if (threadIdx.x == 0) search = {row.surveyed().candidates, static_cast<uint64_t>(args.k)};
   __syncthreads();
   const bool lists = args.k <= kShortlist && !args.by_position;
@@ -205,7 +205,8 @@ void run_cuda(const TopKArgs& args, Stream stream) {
     if (in.width <= 8 * kWarpSize) return launch<short_rows_kernel<T, 8>>(stream, warp_a_row, args);
     if (in.width <= 32 * kWarpSize && args.k <= 64)
       return launch<short_rows_kernel<T, 32>>(stream, warp_a_row, args);
-    launch_selection<long_rows_kernel<T>>(stream, args, in.rows, in.width, in.dtype);
+    launch_selection<long_rows_kernel<T>, long_rows_kernel<T>>(stream, args, in.rows, in.width,
+                                                               in.dtype);
   });
 }
 
