@@ -1,11 +1,10 @@
 """One test body serves every device: it builds NumPy inputs, and moves them with a `Device`."""
 
 import ml_dtypes
+import ngramops
 import numpy as np
 import pytest
 import torch
-
-import ngramops
 
 HAS_GPU = ngramops.backends().gpus > 0 and torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")

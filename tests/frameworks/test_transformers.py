@@ -26,7 +26,10 @@ def choices(phrases, prompt_length, eos):
 
 PAIRS = {
     "bad words": (lambda: ours.BadWords(PHRASES), [stock.NoBadWordsLogitsProcessor(PHRASES)]),
-    "bias": (lambda: ours.SequenceBias(BIASES), [stock.SequenceBiasLogitsProcessor(BIASES)]),
+    "bias": (
+        lambda: ours.SequenceBias(BIASES),
+        [stock.SequenceBiasLogitsProcessor({tuple(phrase): bias for phrase, bias in BIASES})],
+    ),
     "bias from a dict": (
         lambda: ours.SequenceBias({(1, 2): 0.5}),
         [stock.SequenceBiasLogitsProcessor({(1, 2): 0.5})],

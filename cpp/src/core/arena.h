@@ -12,19 +12,24 @@ namespace ngramops::detail {
 class Arena {
  public:
   NGRAMOPS_HOST_DEVICE Arena(const void* base, int64_t alignment)
-      : base_(reinterpret_cast<uintptr_t>(base)), alignment_(alignment) {}
+      : base_(static_cast<char*>(const_cast<void*>(base))), alignment_(alignment) {}
 
   template <class T>
   NGRAMOPS_HOST_DEVICE T* take(int64_t count) {
     const int64_t offset = used_;
     used_ += round_up(count * static_cast<int64_t>(sizeof(T)), alignment_);
-    return reinterpret_cast<T*>(base_ + offset);
+#ifdef __CUDA_ARCH__
+    return reinterpret_cast<T*>(base_ +
+                                offset);  // Through an integer, shared memory turns generic.
+#else
+    return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(base_) + offset);
+#endif
   }
 
   NGRAMOPS_HOST_DEVICE int64_t used() const { return used_; }
 
  private:
-  uintptr_t base_;
+  char* base_;
   int64_t alignment_;
   int64_t used_ = 0;
 };

@@ -66,7 +66,7 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
   if (requests.ragged) {
     starts.resize(requests.batch + 1);
     for (int64_t b = 0; b < requests.batch; ++b) {
-      starts[b + 1] = std::min(starts[b] + requests.extent(b), requests.total);
+      starts[b + 1] = std::min(starts[b] + requests.extent_of(requests.count(b)), requests.total);
     }
   }
   const auto start_of = [&](int64_t b) { return requests.ragged ? starts[b] : b * requests.seq; };

@@ -78,16 +78,14 @@ class RaggedScan {
   __device__ int64_t advance_to(int64_t flat) {
     __shared__ int64_t warp_totals[kThreads / kWarpSize];
     while (flat >= end_ && next_ < requests_.batch) {
-      int64_t running[kCountsPerThread], sum = 0;
+      int64_t running[kCountsPerThread + 1], sum = 0;
+      const int64_t own = next_ + threadIdx.x * kCountsPerThread;
+      requests_.counts.kind == Ints::Kind::kInt64 ? load_counts<int64_t>(own, running)
+                                                  : load_counts<int32_t>(own, running);
 #pragma unroll
       for (int i = 0; i < kCountsPerThread; ++i) {
-        const int64_t b = next_ + threadIdx.x * kCountsPerThread + i;
-        running[i] = requests_.extent(min_of(b, requests_.batch - 1));  // All in flight at once.
-      }
-#pragma unroll
-      for (int i = 0; i < kCountsPerThread; ++i) {
-        const bool exists = next_ + threadIdx.x * kCountsPerThread + i < requests_.batch;
-        running[i] = sum += exists ? running[i] : 0;
+        const int64_t count = requests_.count_between(running[i], running[i + 1]);
+        running[i] = sum += own + i < requests_.batch ? requests_.extent_of(count) : 0;
       }
       const int64_t through = warp_running_sum(sum);
       if (lane_id() == kWarpSize - 1) warp_totals[warp_id()] = through;
@@ -114,13 +112,18 @@ class RaggedScan {
   /// Sets the request that has token `flat`, and the token's index in it. False if none has.
   __device__ bool find(int64_t flat, int64_t& request, int64_t& index) const {
     if (flat >= end_) return false;
-    int held = 0;
-    int64_t start = start_;
+    // First the thread that scanned it, by bisection, and then among that thread's requests.
+    const int64_t* last_ends = ends_ + (kCountsPerThread - 1) * kThreads;
+    int thread = 0;
 #pragma unroll
-    for (int step = kScanWidth / 2; step > 0; step /= 2) {
-      const unsigned probe = held + step - 1;
-      const int64_t end = ends_[probe % kCountsPerThread * kThreads + probe / kCountsPerThread];
-      if (end <= flat) held += step, start = end;
+    for (int step = kThreads / 2; step > 0; step /= 2)
+      thread += last_ends[thread + step - 1] <= flat ? step : 0;
+    int held = thread * kCountsPerThread;
+    int64_t start = thread > 0 ? last_ends[thread - 1] : start_;
+#pragma unroll
+    for (int i = 0; i < kCountsPerThread - 1; ++i) {
+      const int64_t end = ends_[i * kThreads + thread];
+      if (end <= flat) ++held, start = end;
     }
     request = next_ - kScanWidth + held;
     index = flat - start;
@@ -128,6 +131,17 @@ class RaggedScan {
   }
 
  private:
+  /// With the type known, the loads are all in flight at once.
+  template <class Count>
+  __device__ void load_counts(int64_t first, int64_t (&entries)[kCountsPerThread + 1]) const {
+    const Ints& counts = requests_.counts;
+    const int64_t left = requests_.batch + requests_.counts_are_offsets - first;
+    const Count* next = static_cast<const Count*>(counts.data) + first * counts.stride;
+#pragma unroll
+    for (int i = 0; i <= kCountsPerThread; ++i, next += counts.stride)
+      entries[i] = i < left ? *next : 0;
+  }
+
   const RequestView& requests_;
   int64_t* ends_;  ///< Transposed, so that threads write consecutive words.
   int64_t next_ = 0, start_ = 0, end_ = 0;
@@ -220,8 +234,9 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   const GatherPlan gather = args.gathers ? plan_gather(args.table, args.out) : GatherPlan{};
   const int64_t work_per_token = max_of<int64_t>(int64_t{columns} * max_of(gather.pieces, 1), 1);
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
-  const int wanted = args.gathers && !args.table.converts ? kResidentBlocks : 2;
-  const int resident = args.requests.ragged ? wanted / 2 : wanted;
+  const int resident = args.gathers           ? (args.table.converts ? 2 : kResidentBlocks)
+                       : args.requests.ragged ? 1
+                                              : 2;
   const TokenGrid grid =
       plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
                       kThreads / work_per_token,

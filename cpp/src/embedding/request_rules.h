@@ -33,14 +33,19 @@ struct RequestView {
   Ints negated{};                   ///< Tokens to store negated.
   int64_t negated_count = 0;
 
+  /// From a request's entry of `counts`, and the next.
+  NGRAMOPS_HOST_DEVICE int64_t count_between(int64_t entry, int64_t following) const {
+    return counts_are_offsets ? static_cast<int64_t>(static_cast<uint64_t>(following) - entry)
+                              : entry;
+  }
+
   NGRAMOPS_HOST_DEVICE int64_t count(int64_t b) const {
-    if (!counts_are_offsets) return counts[b];
-    return static_cast<int64_t>(static_cast<uint64_t>(counts[b + 1]) - counts[b]);
+    return count_between(counts[b], counts_are_offsets ? counts[b + 1] : 0);
   }
 
   /// How many flat tokens a ragged request takes. Bounded, so that sums cannot overflow.
-  NGRAMOPS_HOST_DEVICE int64_t extent(int64_t b) const {
-    return clamp_to<int64_t>(count(b), 0, total + 1);
+  NGRAMOPS_HOST_DEVICE int64_t extent_of(int64_t count) const {
+    return clamp_to<int64_t>(count, 0, total + 1);
   }
 
   /// Token `index` of request `b`, which is token `flat` of the call.
