@@ -5,7 +5,7 @@
 #include <immintrin.h>
 #endif
 
-#include "core/floats.h"
+#include "core/convert.h"
 #include "core/simd.h"
 
 namespace ngramops::detail {
@@ -55,17 +55,47 @@ inline uint32_t lanes_unordered(FloatVector a, FloatVector b) {
 }
 #endif
 
-/// `to_float` of each. The compiler does not find the float16 instructions by itself.
-template <class T>
-void widen_all(const T* __restrict source, int64_t count, float* __restrict target) {
+// The compiler does not find the float16 instructions by itself.
+#if NGRAMOPS_SIMD_LEVEL == 2
+inline FloatVector load_halves(const Float16* source) {
+  return _mm512_maskz_cvtph_ps(0xffff,
+                               _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
+}
+inline void store_halves(Float16* target, FloatVector vector) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(target),
+                      _mm512_maskz_cvtps_ph(0xffff, vector, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif NGRAMOPS_SIMD_LEVEL == 1
+inline FloatVector load_halves(const Float16* source) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
+}
+inline void store_halves(Float16* target, FloatVector vector) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(target),
+                   _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+
+/// `convert<To>` of each.
+template <class To, class From>
+void convert_all(const From* source, int64_t count, To* target) {
   int64_t i = 0;
 #if NGRAMOPS_SIMD_LEVEL > 0
-  for (; std::is_same_v<T, Float16> && i + 8 <= count; i += 8) {
-    const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + i));
-    _mm256_storeu_ps(target + i, _mm256_cvtph_ps(halves));
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const FloatVector x = load_halves(source + i);
+      store_vector(target + i, x != x ? splat(from_float<float>(kNaN)) : x);
+    }
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const FloatVector x = load_vector(source + i);
+      store_halves(target + i, x);
+      if (lanes_not_below(greater_of(x, -x), splat(65504.0f)) == 0) continue;
+      for (int lane = 0; lane < kLanes; ++lane) target[i + lane] = convert<To>(source[i + lane]);
+    }
   }
 #endif
-  for (; i < count; ++i) target[i] = to_float(source[i]);
+#pragma GCC ivdep
+  for (; i < count; ++i) target[i] = convert<To>(source[i]);
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace ngramops::detail {
 namespace {
 
-constexpr double kNanosecondsPerId = 3;
+constexpr double kNanosecondsPerId = 1;
 constexpr int64_t kPrefetchDistance = 8;
 
 double gather_nanoseconds(const TableView& table) { return 50 + table.weight.width / 4.0; }
@@ -39,24 +39,24 @@ void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, 
   }
 }
 
-void hash_token(const NgramArgs& args, const HashView& hash, const TokenPlace& place,
-                int64_t flat) {
-  WindowGroup window[kMaxOrder / kGroup];
-  int32_t ids[kMaxColumns];
-  args.requests.visit(hash, place, window);
+/// Writes the ids, or the rows, of the tokens from `first` on.
+void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows& windows,
+                 int64_t first, int count) {
   const int columns = hash.column_count;
-  if (window[0].at[0] == kNoToken) {
-    std::fill_n(ids, columns, -1);
-  } else {
-    for (int c = 0; c < columns; ++c) ids[c] = hash.id(c, window);
-  }
-  if (args.gathers) {
-    for (int c = 0; c < columns; ++c) prefetch_row(args.table, ids[c]);
-    for (int c = 0; c < columns; ++c) gather_row(args.table, ids[c], args.out, flat, c);
-  } else if (args.out.dtype == DType::kInt64) {
-    std::copy_n(ids, columns, args.out.row<int64_t>(flat));
-  } else if (columns > 0) {
-    std::copy_n(ids, columns, args.out.row<int32_t>(flat));
+  if (columns == 0) return;
+  int32_t ids[kTokenTile * kMaxColumns];
+  with_simd_level(
+      [&](auto level) { EmbeddingKernels<level>::hash_tile(hash, windows, count, ids); });
+  for (int t = 0; t < count; ++t) {
+    const int32_t* own = ids + t * columns;
+    if (args.gathers) {
+      for (int c = 0; c < columns; ++c) prefetch_row(args.table, own[c]);
+      for (int c = 0; c < columns; ++c) gather_row(args.table, own[c], args.out, first + t, c);
+    } else if (args.out.dtype == DType::kInt64) {
+      std::copy_n(own, columns, args.out.row<int64_t>(first + t));
+    } else {
+      std::copy_n(own, columns, args.out.row<int32_t>(first + t));
+    }
   }
 }
 
@@ -74,11 +74,26 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
   parallel_for(requests.total, (hash.column_count + 3) * per_id, [&](int64_t begin, int64_t end) {
     int64_t b = requests.ragged ? std::ranges::upper_bound(starts, begin) - starts.begin() - 1
                                 : begin / requests.seq;
-    for (int64_t flat = begin; flat < end; ++flat) {
-      while (b < requests.batch && flat >= start_of(b + 1)) ++b;
-      hash_token(args, hash,
-                 b < requests.batch ? requests.place(b, flat - start_of(b), flat) : TokenPlace{},
-                 flat);
+    // Copies that no store can alias stay in registers.
+    const RequestView own_requests = requests;
+    const HashView own_hash = hash;
+    TileWindows windows{};
+    for (int64_t first = begin; first < end; first += kTokenTile) {
+      const auto count = static_cast<int>(std::min<int64_t>(kTokenTile, end - first));
+      for (int t = 0; t < count;) {
+        while (b < requests.batch && first + t >= start_of(b + 1)) ++b;
+        const int64_t stop =
+            b < requests.batch ? std::min<int64_t>(start_of(b + 1) - first, count) : count;
+        TokenPlace place = b < requests.batch
+                               ? requests.place(b, first + t - start_of(b), first + t)
+                               : TokenPlace{};
+        const int64_t length = place.live ? requests.count(b) : 0;
+        for (; t < stop; ++t, ++place.index, place.element += requests.token_stride) {
+          place.live = place.index < length;
+          own_requests.visit(own_hash, place, windows[t]);
+        }
+      }
+      finish_tile(args, hash, windows, first, count);
     }
   });
 }

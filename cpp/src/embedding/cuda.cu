@@ -234,9 +234,8 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   const GatherPlan gather = args.gathers ? plan_gather(args.table, args.out) : GatherPlan{};
   const int64_t work_per_token = max_of<int64_t>(int64_t{columns} * max_of(gather.pieces, 1), 1);
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
-  const int resident = args.gathers           ? (args.table.converts ? 2 : kResidentBlocks)
-                       : args.requests.ragged ? 1
-                                              : 2;
+  const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
+  const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
   const TokenGrid grid =
       plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
                       kThreads / work_per_token,

@@ -78,19 +78,18 @@ struct RequestView {
     bool stopped = false;
     NGRAMOPS_NO_UNROLL
     for (int g = 0; g < hash.groups(); ++g) {
-      WindowGroup group;
+      int32_t group[kGroup];
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j)
-        group.at[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
-      if (g == 0 && store) table.ids(at.row).set(at.position + at.index, stored_form(group.at[0]));
-      if (g == 0 && group.at[0] < 0 && !tokens_in_table) return;
+        group[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
+      if (g == 0 && store) table.ids(at.row).set(at.position + at.index, stored_form(group[0]));
+      if (g == 0 && group[0] < 0 && !tokens_in_table) return;
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j) {
-        const int32_t value = hash.value_of(group.at[j], g * kGroup + j);
+        const int32_t value = hash.value_of(group[j], g * kGroup + j);
         stopped |= value == kStop;
-        group.at[j] = stopped ? hash.pad : value;
+        window[g].at[j] = stopped ? hash.pad : value;
       }
-      window[g] = group;
     }
   }
 

@@ -156,7 +156,10 @@ struct ApplyPenalties {
           flush();
         },
         [&](float logit, uint32_t count) {
-          logit = logit > 0 ? logit / divisor : logit * divisor;
+          // The sign is a coin toss, so it selects by bits: a branch would be mispredicted.
+          const uint32_t positive = 0u - (logit > 0);
+          logit = bit_cast<float>((bit_cast<uint32_t>(logit / divisor) & positive) |
+                                  (bit_cast<uint32_t>(logit * divisor) & ~positive));
           return count > 0 ? logit - (each * static_cast<float>(count) + flat) : logit;
         });
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/arena.h"
+#include "core/serial_team.h"
 #include "masking/row_rules.h"
 
 namespace ngramops::detail {
@@ -12,8 +13,7 @@ namespace ngramops::detail {
 template <class Team>
 class Tally {
  public:
-  /// 64 KiB on a GPU; on the CPU, enough for most vocabularies in one part.
-  static constexpr int32_t kMaxCapacity = Team::kLoadsAhead > 1 ? 1 << 13 : 1 << 18;
+  static constexpr int32_t kMaxCapacity = 1 << 13;  // 64 KiB
 
   NGRAMOPS_HOST_DEVICE static int32_t capacity_for(int64_t tokens, int32_t tile_size) {
     const int64_t wanted =
@@ -76,6 +76,50 @@ class Tally {
 
   int32_t capacity_, part_size_;
   uint32_t* keys_;  ///< Tokens plus 1, then as many words.
+};
+
+/// One CPU thread has room for a word a token, and is slowed most by branches that it cannot
+/// predict. A bitmap says which words are in use, and a list holds their tokens.
+template <>
+class Tally<SerialTeam> {
+ public:
+  Tally(Arena& scratch, int64_t, int32_t tile_size)
+      : part_size_(min_of(tile_size, 1 << 18)),
+        used_(scratch.take<uint32_t>(part_size_ / 32 + 1)),
+        words_(scratch.take<uint32_t>(part_size_)),
+        listed_(scratch.take<uint32_t>(part_size_ + 1)) {}
+
+  uint32_t* word_of(int32_t token) const {
+    const uint32_t place = token - first_, was_used = used_[place / 32] >> place % 32 & 1;
+    used_[place / 32] |= 1u << place % 32;
+    prefetch(logits_ + token * item_bytes_);
+    listed_[count_] = place;
+    count_ += 1 - was_used;
+    words_[place] &= 0 - was_used;
+    return words_ + place;
+  }
+
+  template <class Feed, class Edit>
+  void apply(const LogitTile& tile, const Feed& feed, const Edit& edit) const {
+    for (LogitTile part = tile; part.begin < tile.end; part.begin = part.end) {
+      part.end = part.begin + min_of(part_size_, tile.end - part.begin);
+      SerialTeam::zero(used_, part_size_ / 32 + 1);
+      logits_ = part.in, item_bytes_ = part.item_bytes(), first_ = part.begin, count_ = 0;
+      feed(part);
+      const LogitTile edited = part;  // A copy that no store can alias stays in registers.
+      for (int64_t i = 0; i < count_; ++i) {
+        const auto token = static_cast<int32_t>(first_ + listed_[i]);
+        edited.store(token,
+                     edited.encode(edit(edited.decode(edited.load(token)), words_[listed_[i]])));
+      }
+    }
+  }
+
+ private:
+  int32_t part_size_;
+  uint32_t *used_, *words_, *listed_;
+  mutable const char* logits_ = nullptr;
+  mutable int64_t item_bytes_ = 0, first_ = 0, count_ = 0;
 };
 
 }  // namespace ngramops::detail

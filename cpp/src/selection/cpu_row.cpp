@@ -1,7 +1,6 @@
 #include "selection/cpu_row.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "selection/cpu_simd.h"
 
@@ -38,8 +37,9 @@ Survey CpuRow::survey(const void* row, const SurveyPlan& plan) {
   });
   float bound = plan.top_k <= 1 ? best : -kInfinity;
   if (plan.top_k > 1 && plan.top_k <= std::ssize(groups_)) {
-    std::ranges::nth_element(groups_, groups_.begin() + plan.top_k - 1, std::greater{});
-    bound = groups_[plan.top_k - 1];
+    bound = with_simd_level([&](auto level) {
+      return SelectionKernels<level>::kth_largest(groups_.data(), std::ssize(groups_), plan.top_k);
+    });
   }
   return {has_nan ? kNaN : best, ranking_.covering({bound == -kInfinity ? kNaN : bound, best}), {}};
 }
@@ -109,8 +109,13 @@ Located CpuRow::locate(const Scale& scale, const Search& search) {
   std::span<Rank> ranks = members(search.range, search.next);
   if (search.shortlists()) {
     const size_t count = std::min<size_t>(search.target, ranks.size());
-    std::ranges::nth_element(ranks, ranks.begin() + count);
-    std::sort(shortlist_.ranks, std::ranges::copy(ranks.first(count), shortlist_.ranks).out);
+    if (ranks.size() > 2 * count) {
+      std::ranges::nth_element(ranks, ranks.begin() + count);
+      ranks = ranks.first(count);
+    }
+    with_simd_level([&](auto level) {
+      SelectionKernels<level>::order(ranks.data(), std::ssize(ranks), count, shortlist_.ranks);
+    });
     return {count == search.target ? shortlist_.ranks[count - 1] : search.range.last, count, true};
   }
   const auto measure = [&](Rank rank) { return search.measure(scale, ranking_.value(rank)); };

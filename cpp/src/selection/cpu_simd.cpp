@@ -39,7 +39,7 @@ void add_levels_of(const float* values, int64_t count, const Scale scale, uint64
 template <SimdLevel Level>
 void SelectionKernels<Level>::widen(const void* source, DType dtype, int64_t count, float* target) {
   FloatTypes::with(dtype,
-                   [&]<class T>(T) { widen_all(static_cast<const T*>(source), count, target); });
+                   [&]<class T>(T) { convert_all(static_cast<const T*>(source), count, target); });
 }
 
 template <SimdLevel Level>
@@ -77,6 +77,20 @@ float SelectionKernels<Level>::fold(const float* values, int64_t count, int64_t 
   return best;
 }
 
+/// Bisects over the keys, which unlike partitioning has no branch to mispredict.
+template <SimdLevel Level>
+float SelectionKernels<Level>::kth_largest(const float* values, int64_t count, int64_t k) {
+  uint32_t key = 0;
+  for (uint32_t bit = 1u << 31; bit != 0; bit /= 2) {
+    const uint32_t last = min_of(key + bit - 1, key_of(-kInfinity));
+    const float bound = value_of_key<float>(last);
+    int32_t reaching = 0;
+    for (int64_t i = 0; i < count; ++i) reaching += values[i] >= bound;
+    key += reaching < k ? bit : 0;
+  }
+  return value_of_key<float>(key);
+}
+
 template <SimdLevel Level>
 int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, const float* maxima,
                                          ValueRange a, ValueRange b, uint32_t* positions) {
@@ -105,6 +119,16 @@ int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, con
     }
   });
   return found;
+}
+
+template <SimdLevel Level>
+void SelectionKernels<Level>::order(const Rank* ranks, int64_t count, int64_t wanted,
+                                    Rank* sorted) {
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t place = 0;
+    for (int64_t j = 0; j < count; ++j) place += static_cast<int64_t>(ranks[j] - ranks[i]) < 0;
+    if (place < wanted) sorted[place] = ranks[i];
+  }
 }
 
 template <SimdLevel Level>

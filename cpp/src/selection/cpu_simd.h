@@ -21,9 +21,15 @@ struct SelectionKernels {
   /// multiples of kTileColumns.
   static float fold(const float* values, int64_t count, int64_t groups, float* folded);
 
+  /// The kth largest of a few values, none of them NaN. `count` is a multiple of kTileColumns.
+  static float kth_largest(const float* values, int64_t count, int64_t k);
+
   /// Writes the positions of the values that either range may hold, and returns their number.
   static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
                          ValueRange b, uint32_t* positions);
+
+  /// Writes the least `wanted` of a few distinct ranks, in order.
+  static void order(const Rank* ranks, int64_t count, int64_t wanted, Rank* sorted);
 
   /// Adds every value's mantissa to its bin. Not for Source::kFarLogits.
   static void add_levels(const float* values, int64_t count, const Scale& scale, uint64_t* bins);

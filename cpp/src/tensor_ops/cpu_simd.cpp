@@ -1,5 +1,6 @@
 #include "tensor_ops/cpu_simd.h"
 
+#include "core/vectors.h"
 #include "selection/ranks.h"
 
 namespace ngramops::detail {
@@ -34,7 +35,9 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
   for_each_run(args.x.width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
     In* x = args.x.row<In>(row) + column;
     Out* out = args.out.row<Out>(row) + column;
-    if constexpr (Rule::kOperands == 1) {
+    if constexpr (std::is_same_v<Rule, Cast<typename Rule::In, Out>>) {
+      convert_all(x, count, out);
+    } else if constexpr (Rule::kOperands == 1) {
 #pragma GCC ivdep
       for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i]);
     } else if constexpr (Rule::kOperands == 2) {
