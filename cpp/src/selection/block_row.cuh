@@ -87,7 +87,7 @@ class BlockRow {
     Part sample{};
     if (guesses) sample = slice.row.template load<1>(middle);
     const Part first = slice.row.load(slice.first_of(0));
-    if (Roomy) slice.row.prefetch(slice.first_of(1)), slice.row.prefetch(slice.first_of(2));
+    if (Roomy) slice.row.prefetch(slice.first_of(1));
 
     meanwhile();
     Scale scale = Scale::around(0, plan.factor, true);
@@ -142,9 +142,8 @@ class BlockRow {
     }
     const bool whole = memory().search.holds(range);
     if (whole) {
-      memory().search.for_each_held(range, kSelectThreads, [&](Rank rank) {
-        histogram().add(scale.level(ranking().value(rank)));
-      });
+      memory().search.for_each_held(
+          range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
     } else {
       weigh_chunks(scale, range.last);
     }

@@ -31,11 +31,10 @@ class BlockSearch {
   __device__ const Located& found() const { return found_; }
   __device__ Rank* list() { return list_; }
 
-  /// Spread over the first `threads` threads.
   template <class Body>
-  __device__ void for_each_held(RankRange range, uint32_t threads, const Body& body) const {
+  __device__ void for_each_held(RankRange range, const Body& body) const {
     NGRAMOPS_NO_UNROLL
-    for (uint32_t i = threadIdx.x, end = size_; i < end; i += threads) {
+    for (uint32_t i = threadIdx.x, end = size_; i < end; i += kSelectThreads) {
       if (range.holds(list_[i])) body(list_[i]);
     }
   }
@@ -79,8 +78,7 @@ class BlockSearch {
       whole = false;
       if (narrowed_.range.empty()) return found_;
     }
-    if (!whole) __syncthreads();  // The solvers will write `narrowed_`.
-    if (threadIdx.x < kDigits) solve<Slice>(scale, search, whole);
+    solve<Slice>(scale, search, whole);
     __syncthreads();
     return found_;
   }
@@ -88,7 +86,6 @@ class BlockSearch {
   Shortlist shortlist;
 
  private:
-  /// Also the number of threads that work on the list: more would only repeat each other's sums.
   static constexpr int kDigits = 256;
   static constexpr int kWarps = kSelectThreads / cuda::kWarpSize;
   static constexpr uint32_t kFew = 48, kFewToList = kShortlist + kShortlist / 4;
@@ -117,10 +114,6 @@ class BlockSearch {
     int shift;
     Rank lowest;
   };
-
-  __device__ static void sync_solvers() {
-    asm volatile("barrier.sync 1, %0;" ::"n"(kDigits) : "memory");
-  }
 
   /// Some warps for each block. A block's own entries stay first, where others read them.
   __device__ void merge_lists(RankRange range, RankRange next) {
@@ -162,14 +155,18 @@ class BlockSearch {
     if (atomicAdd(halves, amount) + amount < amount) atomicAdd(halves + 1, 1);
   }
 
-  /// For the solvers, each with its digit's sum. After a barrier, `narrowed_` is the digit that
-  /// reaches the target; its range is empty if none does.
+  /// Each of the first kDigits threads brings its digit's sum. After a barrier, `narrowed_` is the
+  /// digit that reaches the target; its range is empty if none does.
   __device__ void pick_digit(const Digits& digits, uint64_t own, const Search& search,
                              const Progress& at) {
-    const uint64_t in_warp = cuda::warp_running_sum(own);
-    if (cuda::lane_id() == cuda::kWarpSize - 1) of_warps_[cuda::warp_id()] = in_warp;
-    sync_solvers();
-    uint64_t through = at.passed + in_warp;
+    uint64_t through = 0;
+    if (threadIdx.x < kDigits) {
+      through = cuda::warp_running_sum(own);
+      if (cuda::lane_id() == cuda::kWarpSize - 1) of_warps_[cuda::warp_id()] = through;
+    }
+    __syncthreads();
+    if (threadIdx.x >= kDigits) return;
+    through += at.passed;
 #pragma unroll
     for (int warp = 0; warp < kDigits / cuda::kWarpSize - 1; ++warp) {
       if (warp < cuda::warp_id()) through += of_warps_[warp];
@@ -207,8 +204,8 @@ class BlockSearch {
     const Pack<uint32_t, 2> of_warp{cuda::warp_max(greatest), cuda::warp_max(least_inverse)};
     if (cuda::lane_id() == 0) keys_[cuda::warp_id()] = of_warp;
     cuda::cluster_sync();
+    uint64_t own = 0;
     if (threadIdx.x < kDigits) {
-      uint64_t own = 0;
       cuda::read_blocks(cuda::cluster_size(), keys_[cuda::lane_id() % kWarps],
                         [&](Pack<uint32_t, 2> keys) {
                           greatest = max_of(greatest, keys.at[0]),
@@ -220,18 +217,17 @@ class BlockSearch {
       const uint32_t least = ~cuda::warp_max(least_inverse);
       at.range = at.range.within(
           {Rank{least} << slice.ranking.position_bits, slice.ranking.last_of_key(greatest)});
+      if (threadIdx.x == 0) found_ = {search.range.last, at.passed};
       if (least == greatest && !search.needs_rank) {
         // Equal values measure the same, so which of them reaches the target does not matter.
         const uint64_t each = max_of(measure(at.range.first), 1u);
         const uint64_t count =
             ceil_div(search.target - at.passed * search.multiplier, each * search.multiplier);
-        if (threadIdx.x == 0)
-          found_ = {at.range.last, at.passed + count * each}, narrowed_.range = {};
-      } else {
-        if (threadIdx.x == 0) found_ = {search.range.last, at.passed};
-        pick_digit(digits, own, search, at);
+        if (threadIdx.x == 0) found_ = {at.range.last, at.passed + count * each};
+        at.range = {};
       }
     }
+    pick_digit(digits, own, search, at);
     cuda::cluster_sync();
     if (threadIdx.x < kDigits) digits_[threadIdx.x] = 0;
     __syncthreads();
@@ -249,37 +245,38 @@ class BlockSearch {
     if (at.mass == 0) at.mass = size_;
     const bool lists = whole && search.shortlists() && at.has_at_most(kFewToList, search);
     if (threadIdx.x == 0) few_count_ = 0, found_ = {search.range.last, at.passed};
-    sync_solvers();
+    __syncthreads();
     while (!lists && !at.has_at_most(kFew, search)) {
       const Digits digits(at.range, 0);
-      for_each_held(at.range, kDigits, [&](Rank rank) { tally(digits, rank, measure(rank)); });
-      sync_solvers();
-      const uint64_t own = digits_[threadIdx.x];
-      digits_[threadIdx.x] = 0;
+      for_each_held(at.range, [&](Rank rank) { tally(digits, rank, measure(rank)); });
+      __syncthreads();
+      uint64_t own = 0;
+      if (threadIdx.x < kDigits) own = digits_[threadIdx.x], digits_[threadIdx.x] = 0;
       pick_digit(digits, own, search, at);
-      sync_solvers();
+      __syncthreads();
       at = narrowed_;
       if (at.range.empty()) return;
     }
 
-    for_each_held(at.range, kDigits, [&](Rank rank) {
+    for_each_held(at.range, [&](Rank rank) {
       const uint32_t amount = measure(rank);
       const uint32_t place = amount > 0 ? atomicAdd(&few_count_, 1) : kFewToList;
       if (place < kFewToList) few_[place] = rank, few_measures_[place] = amount;
     });
-    sync_solvers();
-    // Two neighbouring threads find the running measure at each of the few.
+    __syncthreads();
+    // Four neighbouring threads find the running measure at each of the few.
     const uint32_t count = min_of(few_count_, uint32_t{kFewToList});
     NGRAMOPS_NO_UNROLL
-    for (uint32_t i = threadIdx.x / 2; i - cuda::lane_id() / 2 < count; i += kDigits / 2) {
+    for (uint32_t i = threadIdx.x / 4; i - cuda::lane_id() / 4 < count; i += kSelectThreads / 4) {
       const Rank rank = few_[min_of(i, count - 1)];
       uint32_t running = 0;
-#pragma unroll 8
-      for (uint32_t j = threadIdx.x % 2; j < count; j += 2)
+#pragma unroll 4
+      for (uint32_t j = threadIdx.x % 4; j < count; j += 4)
         running += few_[j] <= rank ? few_measures_[j] : 0;
       running += __shfl_xor_sync(cuda::kAllLanes, running, 1);
+      running += __shfl_xor_sync(cuda::kAllLanes, running, 2);
       const uint64_t through = at.passed + running;
-      if (threadIdx.x % 2 != 0 || i >= count || search.reaches(through - few_measures_[i]))
+      if (threadIdx.x % 4 != 0 || i >= count || search.reaches(through - few_measures_[i]))
         continue;
       if (lists) shortlist.ranks[running - 1] = rank;
       if (search.reaches(through)) found_ = {rank, through, lists};

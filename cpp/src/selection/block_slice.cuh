@@ -58,7 +58,7 @@ class BlockSlice {
       const Part chunk = next;
       if (Roomy && step + 1 < steps()) {
         next = row.load(first_of(step + 1));
-        row.prefetch(first_of(step + 3));
+        row.prefetch(first_of(step + 2));
       }
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
