@@ -39,6 +39,28 @@ void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, 
   }
 }
 
+/// `RequestView::visit` for consecutive tokens of a request of `length`, mapping each only once.
+
+void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, int64_t length,
+               WindowGroup (*windows)[kMaxOrder / kGroup], int64_t count) {
+  const int64_t live = std::clamp<int64_t>(length - at.index, 0, count);
+  int32_t behind[kMaxOrder + kTokenTile];  // What each token contributes to those after it.
+  for (int back = 1; live > 0 && back < hash.order; ++back) {
+    behind[kMaxOrder - back] = hash.value_of(requests.token_before(at, back), back);
+  }
+  for (int64_t t = 0; t < live; ++t, ++at.index, at.element += requests.token_stride) {
+    const int32_t token = requests.token_before(at, 0);
+    int32_t value = hash.value_of(token, 0);
+    behind[kMaxOrder + t] = hash.value_of(token, 1);
+    for (int back = 0; back < hash.order; ++back) {
+      if (back > 0 && value != kStop) value = behind[kMaxOrder + t - back];
+      windows[t][back / kGroup].at[back % kGroup] = value == kStop ? hash.pad : value;
+    }
+    if (!requests.admit(at, token)) windows[t][0].at[0] = kNoToken;
+  }
+  for (int64_t t = live; t < count; ++t) windows[t][0].at[0] = kNoToken;
+}
+
 /// Writes the ids, or the rows, of the tokens from `first` on.
 void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows& windows,
                  int64_t first, int count) {
@@ -74,9 +96,6 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
   parallel_for(requests.total, (hash.column_count + 3) * per_id, [&](int64_t begin, int64_t end) {
     int64_t b = requests.ragged ? std::ranges::upper_bound(starts, begin) - starts.begin() - 1
                                 : begin / requests.seq;
-    // Copies that no store can alias stay in registers.
-    const RequestView own_requests = requests;
-    const HashView own_hash = hash;
     TileWindows windows{};
     for (int64_t first = begin; first < end; first += kTokenTile) {
       const auto count = static_cast<int>(std::min<int64_t>(kTokenTile, end - first));
@@ -84,14 +103,11 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
         while (b < requests.batch && first + t >= start_of(b + 1)) ++b;
         const int64_t stop =
             b < requests.batch ? std::min<int64_t>(start_of(b + 1) - first, count) : count;
-        TokenPlace place = b < requests.batch
-                               ? requests.place(b, first + t - start_of(b), first + t)
-                               : TokenPlace{};
-        const int64_t length = place.live ? requests.count(b) : 0;
-        for (; t < stop; ++t, ++place.index, place.element += requests.token_stride) {
-          place.live = place.index < length;
-          own_requests.visit(own_hash, place, windows[t]);
-        }
+        const TokenPlace place = b < requests.batch
+                                     ? requests.place(b, first + t - start_of(b), first + t)
+                                     : TokenPlace{};
+        visit_run(requests, hash, place, place.live ? requests.count(b) : 0, windows + t, stop - t);
+        t = static_cast<int>(stop);
       }
       finish_tile(args, hash, windows, first, count);
     }

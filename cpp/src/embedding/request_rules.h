@@ -70,7 +70,13 @@ struct RequestView {
     return source.token(is_new ? at.element - back * token_stride : at.row * table.stride + column);
   }
 
-  /// Stores the token, if tokens are stored, and writes the values of its `hash.groups()` groups.
+  /// Stores a live token, if tokens are stored. Returns whether it has ids.
+  NGRAMOPS_HOST_DEVICE bool admit(const TokenPlace& at, int32_t token) const {
+    if (store) table.ids(at.row).set(at.position + at.index, stored_form(token));
+    return token >= 0 || tokens_in_table;
+  }
+
+  /// Admits the token, and writes the values of its `hash.groups()` groups.
   NGRAMOPS_HOST_DEVICE void visit(const HashView& hash, const TokenPlace& at,
                                   WindowGroup* window) const {
     window[0] = {{kNoToken}};
@@ -82,8 +88,7 @@ struct RequestView {
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j)
         group[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
-      if (g == 0 && store) table.ids(at.row).set(at.position + at.index, stored_form(group[0]));
-      if (g == 0 && group[0] < 0 && !tokens_in_table) return;
+      if (g == 0 && !admit(at, group[0])) return;
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j) {
         const int32_t value = hash.value_of(group[j], g * kGroup + j);
