@@ -139,8 +139,9 @@ def cases(bench: Bench) -> Iterator[Case]:
         return Case(name, BATCHES, partial(trial, bench, *arguments, **options), *limits)
 
     for op in (mask_continuations, ban_phrases, bias_phrases):
-        yield case(f"{op.__name__} 385", FEW_PHRASES, phrase_trial, op, 385, 64)
-        yield case(f"{op.__name__} 100000", MANY_PHRASES, phrase_trial, op, 100_000, 32_768)
+        few, many = ((), ()) if op is bias_phrases else (FEW_PHRASES, MANY_PHRASES)
+        yield case(f"{op.__name__} 385", few, phrase_trial, op, 385, 64)
+        yield case(f"{op.__name__} 100000", many, phrase_trial, op, 100_000, 32_768)
     yield case("mask_continuations reverse", FILL, phrase_trial, mask_others, 385, 64)
     yield case("allow_phrases", FILL, phrase_trial, allow_phrases, 385, 64)
     for length in (64, 4096):

@@ -1,11 +1,11 @@
 // A block takes a run of tokens through three phases, each with its own spread of threads: one a
 // token, one a (token, column), and one a piece of an embedding row.
 #include "core/arena.h"
-#include "core/cuda/collectives.cuh"
 #include "core/cuda/launch.cuh"
 #include "embedding/args.h"
 #include "embedding/gather.cuh"
 #include "embedding/geometry.h"
+#include "embedding/ragged_scan.cuh"
 
 namespace ngramops::detail {
 namespace {
@@ -13,8 +13,6 @@ namespace {
 using namespace cuda;
 
 constexpr int kThreads = kGatherThreads;
-constexpr int kCountsPerThread = 8;
-constexpr int kScanWidth = kThreads * kCountsPerThread;
 constexpr int kMaxStagedStops = 256;
 constexpr int kMaxMoves = 512;
 
@@ -35,7 +33,7 @@ struct SharedTables {
         stops(arena.take<uint32_t>(min_of(args.hash.stop_count, kMaxStagedStops))),
         windows(arena.take<WindowGroup>(tile * args.hash.groups())),
         moves(arena.take<RowMove>(args.gathers ? tile * args.hash.column_count : 0)),
-        ends(arena.take<int64_t>(args.requests.ragged ? kScanWidth : 0)) {}
+        ends(arena.take<int64_t>(args.requests.ragged ? RaggedScan<kThreads>::kScanWidth : 0)) {}
 
   HashColumn* columns;
   FactorGroup* factors;
@@ -67,86 +65,6 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
   return hash;
 }
 
-/// Walks ragged requests, kScanWidth at a time, holding where each one's tokens end.
-class RaggedScan {
- public:
-  __device__ RaggedScan(const RequestView& requests, int64_t* ends)
-      : requests_(requests), ends_(ends) {}
-
-  /// Moves on until the held requests include token `flat`, and returns where their tokens end:
-  /// at or before `flat` if no request has it.
-  __device__ int64_t advance_to(int64_t flat) {
-    __shared__ int64_t warp_totals[kThreads / kWarpSize];
-    while (flat >= end_ && next_ < requests_.batch) {
-      int64_t running[kCountsPerThread + 1], sum = 0;
-      const int64_t own = next_ + threadIdx.x * kCountsPerThread;
-      requests_.counts.kind == Ints::Kind::kInt64 ? load_counts<int64_t>(own, running)
-                                                  : load_counts<int32_t>(own, running);
-#pragma unroll
-      for (int i = 0; i < kCountsPerThread; ++i) {
-        const int64_t count = requests_.count_between(running[i], running[i + 1]);
-        running[i] = sum += own + i < requests_.batch ? requests_.extent_of(count) : 0;
-      }
-      const int64_t through = warp_running_sum(sum);
-      if (lane_id() == kWarpSize - 1) warp_totals[warp_id()] = through;
-      __syncthreads();
-      start_ = end_;
-      int64_t before = start_ + through - sum;
-#pragma unroll
-      for (int w = 0; w < kThreads / kWarpSize; ++w) {
-        if (w < warp_id()) before += warp_totals[w];
-        end_ += warp_totals[w];
-      }
-      if (flat < end_) {
-#pragma unroll
-        for (int i = 0; i < kCountsPerThread; ++i) {
-          ends_[i * kThreads + threadIdx.x] = before + running[i];
-        }
-      }
-      next_ += kScanWidth;
-      __syncthreads();
-    }
-    return end_;
-  }
-
-  /// Sets the request that has token `flat`, and the token's index in it. False if none has.
-  __device__ bool find(int64_t flat, int64_t& request, int64_t& index) const {
-    if (flat >= end_) return false;
-    // First the thread that scanned it, by bisection, and then among that thread's requests.
-    const int64_t* last_ends = ends_ + (kCountsPerThread - 1) * kThreads;
-    int thread = 0;
-#pragma unroll
-    for (int step = kThreads / 2; step > 0; step /= 2)
-      thread += last_ends[thread + step - 1] <= flat ? step : 0;
-    int held = thread * kCountsPerThread;
-    int64_t start = thread > 0 ? last_ends[thread - 1] : start_;
-#pragma unroll
-    for (int i = 0; i < kCountsPerThread - 1; ++i) {
-      const int64_t end = ends_[i * kThreads + thread];
-      if (end <= flat) ++held, start = end;
-    }
-    request = next_ - kScanWidth + held;
-    index = flat - start;
-    return true;
-  }
-
- private:
-  /// With the type known, the loads are all in flight at once.
-  template <class Count>
-  __device__ void load_counts(int64_t first, int64_t (&entries)[kCountsPerThread + 1]) const {
-    const Ints& counts = requests_.counts;
-    const int64_t left = requests_.batch + requests_.counts_are_offsets - first;
-    const Count* next = static_cast<const Count*>(counts.data) + first * counts.stride;
-#pragma unroll
-    for (int i = 0; i <= kCountsPerThread; ++i, next += counts.stride)
-      entries[i] = i < left ? *next : 0;
-  }
-
-  const RequestView& requests_;
-  int64_t* ends_;  ///< Transposed, so that threads write consecutive words.
-  int64_t next_ = 0, start_ = 0, end_ = 0;
-};
-
 template <Result kResult>
 __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 2 : kResidentBlocks)
     ngram_kernel(const __grid_constant__ NgramLaunch launch) {
@@ -159,7 +77,7 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
   const unsigned own_token = threadIdx.x / max_of(columns, 1u),
                  c = threadIdx.x - own_token * columns;
 
-  RaggedScan scan(requests, shared.ends);
+  RaggedScan<kThreads> scan(requests, shared.ends);
   int64_t first = blockIdx.x * launch.grid.per_block;
   const int64_t last = min_of(first + launch.grid.per_block, requests.total);
   const auto dense_request = [&] {

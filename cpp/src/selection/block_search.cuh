@@ -51,11 +51,15 @@ class BlockSearch {
     }
     slice.visit(range, next, [&](T value, uint32_t position, int count) {
       const uint32_t at = atomicAdd(&own_count_, count);
-      NGRAMOPS_NO_UNROLL
-      for (int i = 0; i < count && at + count <= kListSize; ++i) {
-        const int turn =
-            (i + threadIdx.x) & (count - 1);  // So that lanes write to different banks.
-        list_[at + turn] = slice.ranking.of(value, position + Chunk<T>::offset(turn));
+      if (at + count > kListSize) return;
+      const Rank first = slice.ranking.of(value, position);
+      list_[at] = first;
+      if (count == 1) return;
+#pragma unroll 4
+      for (uint32_t i = 0; i < Chunk<T>::kSize; ++i) {
+        const uint32_t turn =
+            (i + threadIdx.x) % Chunk<T>::kSize;            // Lanes write to different banks.
+        list_[at + turn] = first ^ Chunk<T>::offset(turn);  // Its bits are clear in `position`.
       }
     });
     cuda::cluster_sync();
