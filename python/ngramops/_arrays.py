@@ -138,12 +138,12 @@ def _numpy_dtype(name: str) -> DType:
     try:
         return np.dtype(name)
     except TypeError:
-        raise TypeError(f"a {name} result needs `import ml_dtypes`, and NumPy 2.5") from None
+        raise TypeError(f"dtype: a {name} result needs `import ml_dtypes`, and NumPy 2.5") from None
 
 
 def stream_handle(op: str, stream: Stream) -> int:
-    if isinstance(stream, int):
-        return stream
+    if isinstance(stream, int | np.integer):
+        return int(stream)
     for attribute in ("cuda_stream", "ptr"):  # torch; CuPy
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,9 @@ class Prepared:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} is immutable")
 
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"a {type(self).__name__} is immutable")
+
     def __copy__(self) -> "Prepared":
         return self
 
@@ -79,6 +83,10 @@ def as_lists(op: str, name: str, items: Any, depth: int = 1) -> Any:
     """Arrays and other iterables as lists, `depth` deep. Anything else is left to be refused."""
     if hasattr(items, "__dlpack__"):
         return host_array(op, name, items).tolist()
+    if isinstance(items, Mapping):
+        raise TypeError(f"{op}: {name} must be a sequence or an array, got {type(items).__name__}")
+    if isinstance(items, np.generic):
+        return items.item()
     if depth == 0 or isinstance(items, str | bytes) or not hasattr(items, "__iter__"):
         return items
     return [item if type(item) is int else as_lists(op, name, item, depth - 1) for item in items]

@@ -1,6 +1,7 @@
 """The small tensor ops around a decode step. All take any number of leading dimensions."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
@@ -87,7 +88,7 @@ def split_mod(
     x: Array, n: int, *, out: Sequence[Array] | None = None, stream: Stream = None
 ) -> tuple[Array, ...]:
     """`x[..., i::n] for i in range(n)`, made contiguous. `n` must divide the last dimension."""
-    if isinstance(out, tuple | list) and isinstance(n, int) and len(out) != n:
+    if isinstance(out, tuple | list) and isinstance(n, Integral) and len(out) != n:
         raise ValueError(f"split_mod: out must hold n={n} arrays, got {len(out)}")
     parts: tuple[Array, ...] = call(_SPLIT_MOD, (x, n), out, stream)
     return parts

@@ -33,6 +33,8 @@ class TokenTrie(Prepared):
     ) -> None:
         tokens, offsets = _flatten(phrases)
         if values is not None:
+            if hasattr(values, "tolist") and not isinstance(values, np.ndarray):
+                values = values.tolist()  # NumPy cannot take bfloat16, or a tensor with a gradient.
             values = _numbers("values", values, "iuf").astype(np.float32)
         if groups is not None:
             groups = _int32("groups", _numbers("groups", groups, "iu"))

@@ -7,6 +7,17 @@ from across_ops.table import STATE, TABLE
 
 NAMES = list(TABLE)
 
+RECORDED = "tokens log_probs lengths cum_log_probs finished"
+STATE_WRITES = {
+    "top_p_step": f"{RECORDED} top_p",
+    "record_tokens": RECORDED,
+    "decay_top_p": "top_p",
+    "DecodeState.reset": "lengths cum_log_probs top_p finished",
+    "DecodeState.configure": (
+        "end_tokens max_lengths skip top_k top_p initial_top_p decay top_p_min reset_tokens"
+    ),
+}
+
 
 class Call:
     def __init__(self, name, seed=0, **options):
@@ -16,7 +27,8 @@ class Call:
         self.loose = draw.loose
         self.arrays = {k: v for k, v in arguments.items() if isinstance(v, np.ndarray)}
         self.others = {k: v for k, v in arguments.items() if k not in self.arrays}
-        written = {*STATE, "kept", "workspace", "n_gram_ids"}
+        fields = STATE_WRITES.get(name.partition("-")[0], "").split()
+        written = {*(f"state.{field}" for field in fields), "kept", "workspace", "n_gram_ids"}
         if name.startswith("update_token_table") or arguments.get("store"):
             written |= {"table", "ne_token_table"}
         self.written = [key for key in self.arrays if key in written]

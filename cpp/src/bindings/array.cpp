@@ -20,10 +20,12 @@ struct Array {
       : stream{kName, device, reinterpret_cast<void*>(handle)} {
     view.dtype = dtype_named(dtype).value();
     view.device = device < 0 ? Device::cpu() : Device::cuda(device);
+    if (shape.size() > kMaxDims)
+      detail::fail("ngramops", "a result may have at most 8 dimensions, got ", shape.size());
     view.ndim = static_cast<int>(shape.size());
     size_t bytes = dtype_size(view.dtype);
     for (int d = 0; d < view.ndim; ++d) {
-      view.shape.at(d) = shape[d];
+      view.shape[d] = shape[d];
       if (__builtin_mul_overflow(bytes, shape[d], &bytes)) throw std::bad_alloc();
     }
     view.set_contiguous_strides();
@@ -97,6 +99,11 @@ void bind_array(nb::module_& module) {
       .def(nb::init<const std::vector<int64_t>&, std::string_view, int, uintptr_t>())
       .def_prop_ro("shape", [](const Array& array) { return shape_of(array.view); })
       .def_prop_ro("dtype", [](const Array& array) { return dtype_name(array.view.dtype); })
+      .def("__array__",
+           [](nb::handle array, nb::args rest, nb::kwargs options) {
+             const auto numpy = nb::module_::import_("numpy");
+             return numpy.attr("asarray")(numpy.attr("from_dlpack")(array), *rest, **options);
+           })
       .def("__dlpack_device__",
            [](const Array& array) {
              const DLDevice device = dlpack_device(array.view.device);

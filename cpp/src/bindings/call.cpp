@@ -89,7 +89,8 @@ float Call::real_of(const char* name, nb::handle object) const {
 nb::object Call::index_of(const char* name, nb::handle object) const {
   if (PyLong_Check(object.ptr())) return nb::borrow(object);
   if (is_array(object)) fail_type(name, "an integer", object);
-  if (nb::inst_name(object).equal(nb::str("numpy.bool"))) return nb::bool_(object);
+  const nb::str type = nb::inst_name(object);
+  if (std::string_view(type.c_str()).ends_with("bool")) return nb::bool_(object);  // NumPy's.
   PyObject* index = PyNumber_Index(object.ptr());
   if (index == nullptr) fail_type(name, "an integer", object);
   return nb::steal(index);

@@ -68,6 +68,8 @@ class Call {
     } else if constexpr (kIsPerRow<T>) {
       if (!is_plain_number(object) && is_array(object))
         return convert<ConstTensorView>(name, object);
+      if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()))
+        fail_type(name, "a number or an array of [batch]", object);
       return convert<decltype(T::number)>(name, object);
     } else if constexpr (std::is_same_v<T, TensorView> || std::is_same_v<T, ConstTensorView>) {
       return view_of(name, object, std::is_same_v<T, TensorView>);

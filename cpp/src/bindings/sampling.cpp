@@ -4,9 +4,12 @@
 
 #include "bindings/call.h"
 #include "ngramops/top_p.h"
+#include "sampling/state_fields.h"
 
 namespace ngramops::python {
 namespace {
+
+using detail::StateFields;
 
 SamplingParams read_params(Call& call) {
   SamplingParams params;
@@ -40,22 +43,25 @@ void read_own_workspace(Call& call, std::optional<TensorView>& workspace) {
   if (!call.exhausted()) call.read("workspace", workspace);
 }
 
-DecodeState read_state(Call& call) {
+DecodeState read_state(Call& call, StateFields written) {
+  const auto field = [&](const char* name) {
+    return call.view_of(name, call.take(), written.take());
+  };
   DecodeState state;
-  call.read("state.tokens", state.tokens);
-  call.read("state.log_probs", state.log_probs);
-  call.read("state.end_tokens", state.end_tokens);
-  call.read("state.lengths", state.lengths);
-  call.read("state.max_lengths", state.max_lengths);
-  call.read("state.cum_log_probs", state.cum_log_probs);
-  call.read("state.skip", state.skip);
-  call.read("state.top_k", state.top_k);
-  call.read("state.top_p", state.top_p);
-  call.read("state.initial_top_p", state.initial_top_p);
-  call.read("state.decay", state.decay);
-  call.read("state.top_p_min", state.top_p_min);
-  call.read("state.reset_tokens", state.reset_tokens);
-  call.read("state.finished", state.finished);
+  state.tokens = field("state.tokens");
+  state.log_probs = field("state.log_probs");
+  state.end_tokens = field("state.end_tokens");
+  state.lengths = field("state.lengths");
+  state.max_lengths = field("state.max_lengths");
+  state.cum_log_probs = field("state.cum_log_probs");
+  state.skip = field("state.skip");
+  state.top_k = field("state.top_k");
+  state.top_p = field("state.top_p");
+  state.initial_top_p = field("state.initial_top_p");
+  state.decay = field("state.decay");
+  state.top_p_min = field("state.top_p_min");
+  state.reset_tokens = field("state.reset_tokens");
+  state.finished = field("state.finished");
   return state;
 }
 
@@ -116,7 +122,7 @@ void bind_top_p(nb::module_& module) {
   define(module, "top_p_step", [](Call& call) {
     const auto probs = call.read<ConstTensorView>("probs");
     TopPOptions options = read_options(call);
-    const DecodeState state = read_state(call);
+    const DecodeState state = read_state(call, {StateFields::kOfStep});
     const auto slots = call.read<Slots>("slots");
     StepOptions step;
     call.read("kept", step.kept);
@@ -131,7 +137,8 @@ void bind_top_p(nb::module_& module) {
 
 void bind_state(nb::module_& module) {
   const auto create = [](Call& call) {
-    call.read<ConstTensorView>("like");
+    const nb::handle like = call.take();  // Only its framework and device matter.
+    if (!is_array(like)) call.fail_type("like", "an array with __dlpack__", like);
     const auto require = [&](const char* name, int64_t low) {
       const auto size = call.read<int32_t>(name);
       if (size < low) call.fail(name, " must be at least ", low, ", got ", size);
@@ -139,10 +146,10 @@ void bind_state(nb::module_& module) {
     require("slots", 0);
     require("max_len", 1);
     require("max_end_tokens", 0);
-    call.run(std::mem_fn(&DecodeState::initialize), read_state(call));
+    call.run(std::mem_fn(&DecodeState::initialize), read_state(call, {StateFields::kAll}));
   };
   const auto configure = [](Call& call) {
-    const DecodeState state = read_state(call);
+    const DecodeState state = read_state(call, {StateFields::kOfConfigure});
     const auto slots = call.read<Slots>("slots");
     SlotSettings settings;
     call.read("top_p", settings.top_p);
@@ -156,20 +163,20 @@ void bind_state(nb::module_& module) {
     call.run(std::mem_fn(&DecodeState::configure), state, slots, settings);
   };
   const auto reset = [](Call& call) {
-    const DecodeState state = read_state(call);
+    const DecodeState state = read_state(call, {StateFields::kOfReset});
     call.run(std::mem_fn(&DecodeState::reset), state, call.read<Slots>("slots"));
   };
   define(module, "create_state", create, "DecodeState.create");
   define(module, "configure_state", configure, "DecodeState.configure");
   define(module, "reset_state", reset, "DecodeState.reset");
   define(module, "record_tokens", [](Call& call) {
-    const DecodeState state = read_state(call);
+    const DecodeState state = read_state(call, {StateFields::kOfRecord});
     const auto tokens = call.read<ConstTensorView>("tokens");
     const auto log_probs = call.read<std::optional<ConstTensorView>>("log_probs");
     call.run(record_tokens, state, tokens, log_probs, call.read<Slots>("slots"));
   });
   define(module, "decay_top_p", [](Call& call) {
-    const DecodeState state = read_state(call);
+    const DecodeState state = read_state(call, {StateFields::kTopP});
     const auto tokens = call.read<ConstTensorView>("tokens");
     call.run(decay_top_p, state, tokens, call.read<Slots>("slots"));
   });

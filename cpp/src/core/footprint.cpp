@@ -1,5 +1,6 @@
 #include "core/footprint.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 
@@ -10,27 +11,34 @@ Footprint footprint_of(const ConstTensorView& view) {
   if (view.size() == 0) return {0, 0, 0, 0};
   const int64_t item = dtype_size(view.dtype);
   Footprint print{address, address + item, static_cast<uint64_t>(item), 0};
+  uint64_t outer_reach = 0;
   for (int d = view.ndim - 1; d >= 0; --d) {
     if (view.shape[d] == 1) continue;
     const uint64_t step = std::abs(view.strides[d]) * item;
     const uint64_t reach = step * (view.shape[d] - 1);
     view.strides[d] < 0 ? print.begin -= reach : print.end += reach;
+    print.outer_pitch = std::max(print.outer_pitch, step);
+    if (step == print.outer_pitch) outer_reach = reach;
     if (step <= print.run) {
       print.run += reach;
     } else {
       print.pitch = std::gcd(print.pitch, step);
     }
   }
+  print.outer_run = print.end - print.begin - outer_reach;
   return print;
 }
 
 bool overlap(const Footprint& a, const Footprint& b) {
   if (a.end <= b.begin || b.end <= a.begin) return false;
   if (a.begin > b.begin) return overlap(b, a);
-  const uint64_t pitch = std::gcd(a.pitch, b.pitch);
-  if (pitch == 0) return true;
-  const uint64_t phase = (b.begin - a.begin) % pitch;
-  return phase < a.run || phase + b.run > pitch;
+  const auto apart = [&](uint64_t pitch, uint64_t a_run, uint64_t b_run) {
+    if (pitch == 0) return false;
+    const uint64_t phase = (b.begin - a.begin) % pitch;
+    return phase >= a_run && phase + b_run <= pitch;
+  };
+  return !apart(std::gcd(a.pitch, b.pitch), a.run, b.run) &&
+         !apart(std::gcd(a.outer_pitch, b.outer_pitch), a.outer_run, b.outer_run);
 }
 
 bool overlaps_itself(const ConstTensorView& view) {

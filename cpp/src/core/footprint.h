@@ -12,6 +12,7 @@ namespace ngramops::detail {
 struct Footprint {
   uintptr_t begin, end;
   uint64_t run, pitch;
+  uint64_t outer_run, outer_pitch;  ///< The same, going by the largest stride alone.
 
   friend bool operator==(const Footprint&, const Footprint&) = default;
 };

@@ -9,8 +9,10 @@ constexpr int64_t kMaxWidth = 1 << 24;
 
 Matrix check_scales(Checker& check, const ConstTensorView& scales, const Matrix& weight) {
   const bool blocked = scales.ndim == 2;
-  const bool single = scales.ndim == 1 && scales.shape[0] == 1;
-  const Shape shape = blocked ? Shape{"rows", "blocks"} : single ? Shape{1} : Shape{"rows"};
+  const bool single = scales.ndim <= 1 && scales.size() == 1;
+  const Shape shape = blocked  ? Shape{"rows", "blocks"}
+                      : single ? Shape::of(scales)
+                               : Shape{"rows"};
   const auto view =
       check.input_or_pinned("scales", scales, kFloatTypes | DType::kFloat8E8M0, shape);
   const int64_t blocks = blocked ? view.shape[1] : 1;
@@ -113,6 +115,9 @@ TableView check_table(Checker& check, const EmbeddingTable& table, const ConstTe
   const TypeSet results = table.scales              ? kFloatTypes
                           : kIndexTypes.has(stored) ? TypeSet{stored}
                                                     : kFloatTypes | stored;
+  if (!results.has(out.dtype))
+    check.fail<DTypeError>("dtype (that of out) must be ", results, " for this weight, got ",
+                           out.dtype);
   check.output("out", out, results, Shape::of(leading).then(columns * view.weight.width));
   return view;
 }

@@ -50,30 +50,31 @@ RandomView check_randomness(Checker& check, const Randomness& randomness, bool o
   return view;
 }
 
-StateView check_state(Checker& check, const DecodeState& state) {
-  const auto matrix = [&](const char* name, const TensorView& view, TypeSet types, Dim width) {
-    check.output(name, view, types, {"slots", width});
-    return as_matrix(view);
+StateView check_state(Checker& check, const DecodeState& state, StateFields written) {
+  const auto field = [&](const char* name, const TensorView& array, TypeSet types,
+                         const Shape& shape = {"slots"}) {
+    written.take() ? check.output(name, array, types, shape)
+                   : check.input(name, array, types, shape);
+    return array;
   };
-  const auto bytes = [&](const char* name, const TensorView& view, TypeSet types) {
-    check.output(name, view, types, {"slots"});
-    return as_ints(view);
-  };
-  const StateView view{
-      .tokens = matrix("state.tokens", state.tokens, kIndexTypes, "max_len"),
-      .log_probs = matrix("state.log_probs", state.log_probs, DType::kFloat32, "max_len"),
-      .end_tokens = matrix("state.end_tokens", state.end_tokens, kIndexTypes, "max_end_tokens"),
-      .lengths = check.index_output("state.lengths", state.lengths, "slots"),
-      .max_lengths = check.index_output("state.max_lengths", state.max_lengths, "slots"),
-      .skip = bytes("state.skip", state.skip, {DType::kBool, DType::kUInt8}),
-      .top_k = check.index_output("state.top_k", state.top_k, "slots"),
-      .reset_tokens = check.index_output("state.reset_tokens", state.reset_tokens, "slots"),
-      .finished = bytes("state.finished", state.finished, DType::kUInt8),
-      .cum_log_probs = check.float32_output("state.cum_log_probs", state.cum_log_probs, "slots"),
-      .top_p = check.float32_output("state.top_p", state.top_p, "slots"),
-      .initial_top_p = check.float32_output("state.initial_top_p", state.initial_top_p, "slots"),
-      .decay = check.float32_output("state.decay", state.decay, "slots"),
-      .top_p_min = check.float32_output("state.top_p_min", state.top_p_min, "slots")};
+  constexpr DType kFloat = DType::kFloat32;
+  StateView view;
+  view.tokens = as_matrix(field("state.tokens", state.tokens, kIndexTypes, {"slots", "max_len"}));
+  view.log_probs =
+      as_matrix(field("state.log_probs", state.log_probs, kFloat, {"slots", "max_len"}));
+  view.end_tokens = as_matrix(
+      field("state.end_tokens", state.end_tokens, kIndexTypes, {"slots", "max_end_tokens"}));
+  view.lengths = as_ints(field("state.lengths", state.lengths, kIndexTypes));
+  view.max_lengths = as_ints(field("state.max_lengths", state.max_lengths, kIndexTypes));
+  view.cum_log_probs = as_floats(field("state.cum_log_probs", state.cum_log_probs, kFloat));
+  view.skip = as_ints(field("state.skip", state.skip, {DType::kBool, DType::kUInt8}));
+  view.top_k = as_ints(field("state.top_k", state.top_k, kIndexTypes));
+  view.top_p = as_floats(field("state.top_p", state.top_p, kFloat));
+  view.initial_top_p = as_floats(field("state.initial_top_p", state.initial_top_p, kFloat));
+  view.decay = as_floats(field("state.decay", state.decay, kFloat));
+  view.top_p_min = as_floats(field("state.top_p_min", state.top_p_min, kFloat));
+  view.reset_tokens = as_ints(field("state.reset_tokens", state.reset_tokens, kIndexTypes));
+  view.finished = as_ints(field("state.finished", state.finished, DType::kUInt8));
   check.require_range("max_len", view.tokens.width, 1, std::numeric_limits<int32_t>::max());
   return view;
 }

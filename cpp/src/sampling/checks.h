@@ -3,6 +3,7 @@
 
 #include "core/checker.h"
 #include "sampling/args.h"
+#include "sampling/state_fields.h"
 
 namespace ngramops::detail {
 
@@ -13,7 +14,7 @@ Matrix check_scores(Checker& check, const char* name, const ConstTensorView& sco
 RandomView check_randomness(Checker& check, const Randomness& randomness,
                             bool offset_given = false);
 
-StateView check_state(Checker& check, const DecodeState& state);
+StateView check_state(Checker& check, const DecodeState& state, StateFields written);
 
 /// Makes the value checks, if they are on. `appends` adds those of the live slots' lengths.
 void check_slot_values(Checker& check, const StateView& state, const Ints& slots, bool appends);

@@ -45,11 +45,8 @@ struct Choice {
 
 /// Takes a row through top-k, top-p and the draw, each of which is a weighing and then a search.
 ///
-/// It asks its caller for those two, rather than calling them, so that on a GPU one warp runs this
-/// code and the whole cluster does only the work that is parallel:
-///
-///     while ((task = chooser.advance(row, request, found)) != Task::kNone)
-///       task == Task::kWeigh ? row.weigh(...) : found = row.locate(...);
+/// It asks its caller for those two as tasks, rather than calling them, so that on a GPU one warp
+/// runs this code and the whole cluster does only the work that is parallel.
 class Chooser {
  public:
   enum class Task : uint8_t {

@@ -24,7 +24,7 @@ void for_each_row(Checker& check, const Body& body, bool appends = false) {
 
 void DecodeState::initialize(const Context& context) const {
   Checker check("DecodeState.create", context);
-  const InitializeState body{check_state(check, *this)};
+  const InitializeState body{check_state(check, *this, {StateFields::kAll})};
   const int64_t items = check.size("slots") * body.items_per_slot();
   if (items > 0) dispatch(check, ForEach<InitializeState>{items, body});
 }
@@ -32,7 +32,7 @@ void DecodeState::initialize(const Context& context) const {
 void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
                             const Context& context) const {
   Checker check("DecodeState.configure", context);
-  ConfigureSlots body{.state = check_state(check, *this)};
+  ConfigureSlots body{.state = check_state(check, *this, {StateFields::kOfConfigure})};
   body.slots = check_any_slots(check, body.state, slots);
   const auto share = [&](const char* name, const std::optional<PerRow<float>>& value) {
     return value ? Setting<Floats>{true, check.per_row(name, *value, 0, 1)} : Setting<Floats>{};
@@ -61,7 +61,7 @@ void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
 
 void DecodeState::reset(const Slots& slots, const Context& context) const {
   Checker check("DecodeState.reset", context);
-  const StateView view = check_state(check, *this);
+  const StateView view = check_state(check, *this, {StateFields::kOfReset});
   for_each_row(check, ResetSlots{view, check_any_slots(check, view, slots)});
 }
 
@@ -69,7 +69,7 @@ void record_tokens(const DecodeState& state, const ConstTensorView& tokens,
                    const std::optional<ConstTensorView>& log_probs, const Slots& slots,
                    const Context& context) {
   Checker check("record_tokens", context);
-  RecordTokens body{.state = check_state(check, state)};
+  RecordTokens body{.state = check_state(check, state, {StateFields::kOfRecord})};
   body.tokens = check.index_input("tokens", tokens, "batch");
   if (log_probs) body.log_probs = check.per_row("log_probs", *log_probs, -kInfinity, kInfinity);
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
@@ -79,7 +79,7 @@ void record_tokens(const DecodeState& state, const ConstTensorView& tokens,
 void decay_top_p(const DecodeState& state, const ConstTensorView& tokens, const Slots& slots,
                  const Context& context) {
   Checker check("decay_top_p", context);
-  DecayTopP body{.state = check_state(check, state)};
+  DecayTopP body{.state = check_state(check, state, {StateFields::kTopP})};
   body.tokens = check.index_input("tokens", tokens, "batch");
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
   for_each_row(check, body);

@@ -103,7 +103,7 @@ void top_p_step(const ConstTensorView& probs, const DecodeState& state, const Sl
   Checker check("top_p_step", context);
   SampleArgs args = check_probs(check, Goal::kToken, probs, options.boundary);
   args.steps = true;
-  args.state = check_state(check, state);
+  args.state = check_state(check, state, {StateFields::kOfStep});
   args.slots = check.row_indices("slots", slots, "state", check.size("slots"));
   args.record = check.per_row("record", step.record, 0, kFlagTypes);
   args.random = check_randomness(check, {.seed = step.seed, .uniform = step.uniform}, true);

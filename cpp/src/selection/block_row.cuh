@@ -44,18 +44,20 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64
   const int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
   cuda::Geometry geometry{rows * grid.cluster, kSelectThreads, bytes, grid.cluster};
   const SelectionLaunch<Args> packed{args, grid.note_shift};
-  if (geometry.blocks > facts.multiprocessors)
+  const bool two_fit = 2 * bytes < facts.shared_bytes;
+  if (two_fit && geometry.blocks > facts.multiprocessors)
     return cuda::launch<Kernel>(stream, geometry, packed);
   geometry.shared_bytes =
       max_of(bytes, facts.shared_bytes / 2);  // So that no two are put together.
   cuda::launch<Roomy>(stream, geometry, packed);
 }
 
-/// All the cluster's threads call `survey`, `weigh`, `locate` and `pluck`; one warp of each block
-/// calls the rest. Blocks read each other's memory, so a kernel must end with a cluster barrier.
+/// All the cluster's threads call `open`, `survey`, `weigh`, `locate` and `pluck`; one warp of each
+/// block calls `total` and `spot`. Blocks read each other's memory, so a kernel must end with a
+/// cluster barrier.
 ///
-/// Its state is all in shared memory, and its phases are not inlined. Otherwise the compiler hoists
-/// every phase's set-up to the kernel's start, and spills it.
+/// Its state is all in shared memory, and the phases that can repeat are not inlined. Otherwise the
+/// compiler hoists their set-up to the kernel's start, and spills it.
 template <class T, bool Strided = false>
 class BlockRow {
  public:

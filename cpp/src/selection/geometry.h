@@ -31,8 +31,7 @@ constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int
   const int64_t row_bytes = width * item_bytes;
   const int most_notes =
       40 / item_bytes;  // More would take memory that L1 needs for loads in flight.
-  // A card cannot place clusters on all its multiprocessors, so asking for more takes a second
-  // wave.
+  // One block a multiprocessor: clusters cannot fill two each, and would take a second wave.
   const int cluster = plan_cluster(rows, row_bytes, 8192, multiprocessors, max_cluster);
   // A row starts up to 15 bytes after its first aligned load.
   const int64_t steps = ceil_div<int64_t>(row_bytes + 15, kSelectThreads * kChunkBytes * cluster);

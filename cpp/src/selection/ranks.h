@@ -10,7 +10,7 @@ using Rank = uint64_t;
 
 inline constexpr Rank kLastRank = ~Rank{0};
 
-/// Inclusive. By default empty, and ready to grow.
+/// Inclusive. By default empty.
 struct RankRange {
   Rank first = kLastRank, last = 0;
 
@@ -21,10 +21,6 @@ struct RankRange {
   }
   NGRAMOPS_HOST_DEVICE RankRange within(RankRange other) const {
     return {max_of(first, other.first), min_of(last, other.last)};
-  }
-  NGRAMOPS_HOST_DEVICE void include(RankRange other) {
-    first = min_of(first, other.first);
-    last = max_of(last, other.last);
   }
 };
 

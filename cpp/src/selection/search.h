@@ -87,7 +87,7 @@ struct Located {
   uint64_t through;  ///< The running measure, this element included.
 
   /// `shortlist()` holds the first `through` ranks in order. If a search that shortlists could not
-  /// do that, it can once its range ends at `rank` and its mass is `through`.
+  /// do that, it can once its range ends at `rank` and its mass is the target.
   bool listed = false;
 };
 

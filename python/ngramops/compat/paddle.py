@@ -34,6 +34,8 @@ def ngram_mask(
     if not hasattr(stop_list, "__dlpack__"):
         raise TypeError(f"ngram_mask: stop_list must be an array, got {type(stop_list).__name__}")
     phrases = host_array("ngram_mask", "stop_list", stop_list)
+    if phrases.ndim != 2:
+        raise ValueError(f"ngram_mask: stop_list must be 2-D, got shape {list(phrases.shape)}")
     trie = _trie_of(phrases.tobytes(), phrases.dtype.str, phrases.shape)
     return mask_continuations(
         logits, trie, input_sequences, reverse=reverse, fill=-10000.0, out=out, stream=stream
