@@ -9,6 +9,8 @@ from benchmarks.results import Cell, Line
 LAUNCH_US = 1.0
 BYTES_PER_US = 3.0e6
 """An H100's empty kernel and memory speed, which make the floor."""
+CPU_ROUNDS = 3
+"""A CPU is shared, so the op and its peers take turns, and each keeps its best round."""
 
 
 class Runner:
@@ -32,11 +34,14 @@ class Runner:
             must = must if trial.must is None else trial.must
             trial.check(trial.run, trial.inputs[0])
             clock = self._bench.host_time if case.host_time else self._bench.time
-            cell.value = _in_unit(case, trial, clock(trial.run, trial.inputs))
+            times = []
+            for _ in range(1 if self._bench.on_gpu or self._bench.tiny else CPU_ROUNDS):
+                times.append(clock(trial.run, trial.inputs))
+                if self._with_peers:
+                    self._time_peers(cell, case, trial)
+            cell.value = _in_unit(case, trial, min(times))
             if self._bench.on_gpu and case.unit == "us" and not case.host_time:
                 cell.floor = LAUNCH_US + trial.bytes / BYTES_PER_US
-            if self._with_peers:
-                self._time_peers(cell, case, trial)
         else:
             cell.value = trial
         cell.must = _resolve(must, index, cell.peers)
@@ -53,7 +58,8 @@ class Runner:
                     time = self._bench.host_time(peer.run, inputs)
                 else:
                     time = self._bench.time(peer.run, inputs, capturable=peer.capturable)
-                cell.peers[name] = _in_unit(case, trial, time)
+                figure = _in_unit(case, trial, time)
+                cell.peers[name] = min(figure, cell.peers.get(name, figure))
             except ImportError as error:
                 cell.errors[name] = self._missing[name] = f"unavailable ({_summary(error)})"
             except Exception as error:

@@ -88,6 +88,7 @@ void convert_all(const From* source, int64_t count, To* target) {
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
     for (; i + kLanes <= count; i += kLanes) {
       const FloatVector x = load_vector(source + i);
+      if (i + 512 < count) prefetch(source + i + 512);
       store_halves(target + i, x);
       if (lanes_not_below(greater_of(x, -x), splat(65504.0f)) == 0) continue;
       for (int lane = 0; lane < kLanes; ++lane) target[i + lane] = convert<To>(source[i + lane]);

@@ -66,9 +66,14 @@ void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows&
                  int64_t first, int count) {
   const int columns = hash.column_count;
   if (columns == 0) return;
-  int32_t ids[kTokenTile * kMaxColumns];
+  const Rows& out = args.out;
+  const bool direct =
+      !args.gathers && out.dtype == DType::kInt32 && out.fold_count == 0 && out.stride == columns;
+  int32_t staged[kTokenTile * kMaxColumns];
+  int32_t* ids = direct ? out.row<int32_t>(first) : staged;
   with_simd_level(
       [&](auto level) { EmbeddingKernels<level>::hash_tile(hash, windows, count, ids); });
+  if (direct) return;
   for (int t = 0; t < count; ++t) {
     const int32_t* own = ids + t * columns;
     if (args.gathers) {
