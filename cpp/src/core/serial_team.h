@@ -33,9 +33,6 @@ struct SerialTeam {
   /// Atomic among the members. Each returns the earlier value.
   static uint32_t fetch_or(uint32_t* word, uint32_t bits) { return exchange(word, *word | bits); }
   static uint32_t fetch_add(uint32_t* word, uint32_t step) { return exchange(word, *word + step); }
-  static uint32_t claim(uint32_t* word, uint32_t value) {  ///< Stores only over a zero.
-    return exchange(word, *word ? *word : value);
-  }
 
   template <class T, int N>
   static void store(T* target, const Pack<T, N>& pack) {

@@ -40,7 +40,6 @@ void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, 
 }
 
 /// `RequestView::visit` for consecutive tokens of a request of `length`, mapping each only once.
-
 void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, int64_t length,
                WindowGroup (*windows)[kMaxOrder / kGroup], int64_t count) {
   const int64_t live = std::clamp<int64_t>(length - at.index, 0, count);

@@ -74,8 +74,8 @@ class BlockSearch {
     bool whole = true;
     while (!holds(progress(search, whole).range)) {
       const Progress at = progress(search, whole);
-      // A member measures up to a 32nd more than the least, and a full list must pass.
       const bool too_many = whole && search.bin == Search::kCount && search.target > kListSize;
+      // A member measures up to a 32nd more than the least, and a full list must pass.
       if (!too_many && at.has_at_most(kListSize * 17 / 16, search) &&
           gather<Slice>(at.range, whole ? search.next : RankRange{}))
         break;

@@ -52,7 +52,7 @@ struct BlockTeam {
   __device__ static uint32_t fetch_add(uint32_t* word, uint32_t step) {
     return atomicAdd(word, step);
   }
-  __device__ static uint32_t claim(uint32_t* word, uint32_t value) {
+  __device__ static uint32_t claim(uint32_t* word, uint32_t value) {  ///< Stores only over a zero.
     return atomicCAS(word, 0, value);
   }
 
