@@ -1,57 +1,11 @@
 // The ops that scan the history itself.
 #pragma once
 
+#include "masking/history_scan.h"
 #include "masking/tally.h"
 #include "masking/token_set.h"
 
 namespace ngramops::detail {
-
-/// Calls `visit(i, history[i])` for i in [begin, end), spread over the team. Each member goes up,
-/// or down if `backwards`.
-template <class Team, class Visit>
-NGRAMOPS_TEAM void for_each_token(const RowHistory& history, int32_t begin, int32_t end,
-                                  const Visit& visit, bool backwards = false) {
-  constexpr int kAhead = Team::kLoadsAhead;
-  const auto place = [&](int32_t i) { return backwards ? begin + end - 1 - i : i; };
-  for (int32_t first = begin + Team::rank(); first < end; first += kAhead * Team::size()) {
-    int32_t tokens[kAhead];
-    const auto load = [&](const auto* ids) {
-      NGRAMOPS_UNROLL
-      for (int i = 0; i < kAhead; ++i) {
-        tokens[i] = as_token(ids[place(min_of(first + i * Team::size(), end - 1))]);
-      }
-    };
-    history.tokens.wide ? load(static_cast<const int64_t*>(history.tokens.data))
-                        : load(static_cast<const int32_t*>(history.tokens.data));
-    NGRAMOPS_UNROLL
-    for (int i = 0; i < kAhead; ++i) {
-      if (first + i * Team::size() < end) visit(place(first + i * Team::size()), tokens[i]);
-    }
-  }
-}
-
-/// How many tokens before `end` equal the last ones of the history, up to `limit`.
-template <class Team>
-NGRAMOPS_TEAM int32_t suffix_match(const RowHistory& history, int32_t end, int32_t limit) {
-  NGRAMOPS_NO_UNROLL
-  for (int32_t first = 0, step = 1; first < limit; first += step) {
-    if (first > 1) step = Team::kLoadsAhead;
-    // Most matches end at once. Those that go on are compared several tokens at a time.
-    int32_t matched = limit;
-    const auto compare = [&](int32_t back) {
-      const int32_t token = history[end - 1 - back];
-      if ((token < 0) | (token != history[history.length - 1 - back])) matched = back;
-    };
-    if (step == 1) {
-      compare(first);
-    } else {
-      NGRAMOPS_UNROLL
-      for (int i = Team::kLoadsAhead - 1; i >= 0; --i) compare(min_of(first + i, limit - 1));
-    }
-    if (matched < limit) return matched;
-  }
-  return limit;
-}
 
 struct BanRepeats {
   Ints n, window, exempt;
@@ -85,21 +39,25 @@ struct BanRepeats {
       Team::sync();
     }
 
-    const int32_t context = static_cast<int32_t>(order) - 1, shift = context > 0;
-    const int32_t last = history[history.length - 1];
+    const int32_t context = static_cast<int32_t>(order) - 1, oldest = history.length - span;
     const uint32_t bits = tile.encode(-kInfinity);
     int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
-    const int32_t first = history.length - span + context;
-    for_each_token<Team>(
-        history, first - shift, history.length - shift, [&](int32_t i, int32_t seen) {
-          if (shift && seen != last) return;
-          const int32_t token = shift ? history[i + 1] : seen;
-          if (token == banned || !tile.holds(token) || (exempt_count > 0 && spared.has(token)))
-            return;
-          if (suffix_match<Team>(history, i + shift, context) < context) return;
-          tile.store(token, bits);
-          banned = token;
-        });
+    const auto is_new = [&](int32_t, int32_t token) {
+      return (token != banned) & tile.holds(token);
+    };
+    with_scan<Team>(history, [&](auto scan) {
+      const auto ban = [&](int32_t i, int32_t token) {
+        if (exempt_count > 0 && spared.has(token)) return;
+        if (scan.suffix_match(i, context) < context) return;
+        tile.store(token, bits);
+        banned = token;
+      };
+      if (context > 0) return scan.for_each_follower(oldest + context, false, is_new, ban);
+      scan.ids += oldest, scan.length = span;
+      scan.for_each([&](int32_t i, int32_t token) {
+        if (is_new(i, token)) ban(i, token);
+      });
+    });
   }
 };
 
@@ -126,8 +84,11 @@ struct ApplyPenalties {
     const float divisor = clamp_to(repetition[b], kLeastRepetition, kLargestPenalty);
     const float flat = clamp_to(presence[b], -kLargestPenalty, kLargestPenalty);
     const float each = clamp_to(frequency[b], -kLargestPenalty, kLargestPenalty);
-    const int64_t counted_from = output_starts[b];
-    if (divisor == 1 && flat == 0 && each == 0) return;
+    const bool counts = flat != 0 || each != 0;
+    if (divisor == 1 && !counts) return;
+    const int64_t first = counts ? output_starts[b] : kMaxTile;
+    const auto uncounted =
+        static_cast<int32_t>(clamp_to<int64_t>(first, 0, kMaxTile) - history.start);
     if (tile.size() <=
         history.length) {  // Then fetching all of it costs less than waiting for some.
       for (int32_t token = tile.begin + 8 * Team::rank(); token < tile.end;
@@ -135,24 +96,25 @@ struct ApplyPenalties {
         prefetch(tile.in + int64_t{token} * tile.item_bytes());
       }
     }
-    const Tally<Team> counts(scratch, history.length, tile.size());
-    counts.apply(
+    const Tally<Team> tally(scratch, history.length, tile.size(), counts);
+    tally.apply(
         tile,
         [&](const LogitTile& part) {
           // A member counts a run of one token by itself.
           int32_t current = -1;
           uint32_t run = 0;
           const auto flush = [&] {
-            if (current >= 0) Team::fetch_add(counts.word_of(current), run);
+            if (current >= 0) Team::fetch_add(tally.word_of(current), run);
           };
-          for_each_token<Team>(history, 0, history.length, [&](int32_t i, int32_t token) {
+          const auto count = [&](int32_t i, int32_t token) {
             if (!part.holds(token)) return;
             if (token != current) {
               flush();
               current = token, run = 0;
             }
-            run += history.start + i >= counted_from;
-          });
+            run += i >= uncounted;
+          };
+          with_scan<Team>(history, [&](auto scan) { scan.for_each(count); });
           flush();
         },
         [&](float logit, uint32_t count) {
@@ -190,17 +152,16 @@ struct ProposeDraft {
   template <class Team>
   NGRAMOPS_TEAM int32_t find_source(const RowHistory& history) const {
     if (history.length < 2) return history.length;
-    const int32_t last = history[history.length - 1], earlier = history.length - 1;
     // Each member goes from the preferred end, so only a longer match replaces the one it holds.
     int32_t best = min_n - 1, best_end = -1;
-    const auto consider = [&](int32_t i, int32_t token) {
-      const int32_t end = i + 1, limit = min_of(max_n, end);
-      if (token != last || best >= limit) return;
-      if (history[i - best] != history[earlier - best]) return;
-      const int32_t matched = suffix_match<Team>(history, end, limit);
-      if (matched > best) best = matched, best_end = end;
-    };
-    for_each_token<Team>(history, 0, earlier, consider, latest);
+    with_scan<Team>(history, [&](auto scan) {
+      const auto may_be_longer = [&](int32_t end, int32_t) { return best < min_of(max_n, end); };
+      scan.for_each_follower(1, latest, may_be_longer, [&](int32_t end, int32_t) {
+        if (scan[end - 1 - best] != scan[scan.length - 1 - best]) return;
+        const int32_t matched = scan.suffix_match(end, min_of(max_n, end));
+        if (matched > best) best = matched, best_end = end;
+      });
+    });
     const uint32_t preference = latest ? ~best_end : best_end;
     const uint64_t winner = Team::min(
         best_end < 0 ? ~uint64_t{0} : uint64_t{uint32_t(max_n - best)} << 32 | preference);

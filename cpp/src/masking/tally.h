@@ -8,8 +8,8 @@
 
 namespace ngramops::detail {
 
-/// A hash table. Its hash is one-to-one on any `capacity` consecutive tokens, so more tokens than
-/// it can hold are taken in parts of that width.
+/// A hash table, if the tokens are few. Otherwise the tile is taken in parts that have a slot for
+/// every token.
 template <class Team>
 class Tally {
  public:
@@ -21,8 +21,9 @@ class Tally {
     return 1 << bit_width(wanted - 1);
   }
 
-  /// For at most `tokens` distinct ones.
-  NGRAMOPS_HOST_DEVICE Tally(Arena& scratch, int64_t tokens, int32_t tile_size)
+  /// For at most `tokens` distinct ones. Unless `with_words`, their words must stay 0.
+  NGRAMOPS_HOST_DEVICE Tally(Arena& scratch, int64_t tokens, int32_t tile_size,
+                             [[maybe_unused]] bool with_words = true)
       : capacity_(capacity_for(tokens, tile_size)),
         part_size_(2 * tokens <= capacity_ ? tile_size : capacity_),
         keys_(scratch.take<uint32_t>(2 * capacity_)) {}
@@ -30,9 +31,11 @@ class Tally {
   /// The token's word, which starts at 0.
   NGRAMOPS_TEAM uint32_t* word_of(int32_t token) const {
     const uint32_t key = token + 1;
-    for (uint32_t slot = key * 0x9e3779b1u;; ++slot) {
+    const bool direct = part_size_ <= capacity_;
+    for (uint32_t slot = direct ? token : key * 0x9e3779b1u;; ++slot) {
       slot &= capacity_ - 1;
-      const uint32_t earlier = Team::claim(keys_ + slot, key);
+      if (direct) Team::fetch_or(keys_ + slot, key);  // Its result is not waited for.
+      const uint32_t earlier = direct ? 0 : Team::claim(keys_ + slot, key);
       if (earlier == 0 || earlier == key) return keys_ + capacity_ + slot;
     }
   }
@@ -83,8 +86,9 @@ class Tally {
 template <>
 class Tally<SerialTeam> {
  public:
-  Tally(Arena& scratch, int64_t, int32_t tile_size)
+  Tally(Arena& scratch, int64_t, int32_t tile_size, bool with_words = true)
       : part_size_(min_of(tile_size, 1 << 18)),
+        word_mask_(with_words ? ~0u : 0),
         used_(scratch.take<uint32_t>(part_size_ / 32 + 1)),
         words_(scratch.take<uint32_t>(part_size_)),
         listed_(scratch.take<uint32_t>(part_size_ + 1)) {}
@@ -95,8 +99,7 @@ class Tally<SerialTeam> {
     prefetch(logits_ + token * item_bytes_);
     listed_[count_] = place;
     count_ += 1 - was_used;
-    words_[place] &= 0 - was_used;
-    return words_ + place;
+    return &(words_[place & word_mask_] &= 0 - was_used);
   }
 
   template <class Feed, class Edit>
@@ -109,14 +112,15 @@ class Tally<SerialTeam> {
       const LogitTile edited = part;  // A copy that no store can alias stays in registers.
       for (int64_t i = 0; i < count_; ++i) {
         const auto token = static_cast<int32_t>(first_ + listed_[i]);
-        edited.store(token,
-                     edited.encode(edit(edited.decode(edited.load(token)), words_[listed_[i]])));
+        edited.store(token, edited.encode(edit(edited.decode(edited.load(token)),
+                                               words_[listed_[i] & word_mask_])));
       }
     }
   }
 
  private:
   int32_t part_size_;
+  uint32_t word_mask_;  ///< Tokens that need no words share one, which stays in the cache.
   uint32_t *used_, *words_, *listed_;
   mutable const char* logits_ = nullptr;
   mutable int64_t item_bytes_ = 0, first_ = 0, count_ = 0;

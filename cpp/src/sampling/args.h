@@ -24,7 +24,8 @@ struct SampleArgs {
   Goal goal = Goal::kToken;
   bool probabilities = false;
   bool clips = false;
-  bool steps = false;  ///< Parameters come from `state`, and the token is recorded there.
+  bool gambles = true;  ///< Request::gambles. It changes no result.
+  bool steps = false;   ///< Parameters come from `state`, and the token is recorded there.
   Floats temperature = Floats::constant(1), top_p{}, min_p{};
   Ints top_k{};
   RandomView random{};
@@ -56,6 +57,7 @@ struct SampleArgs {
                    .valid = heat == heat && p == p && least == least && in.width > 0,
                    .probabilities = probabilities,
                    .cuts = p < 1 && !clips,
+                   .gambles = gambles,
                    .goal = goal,
                    .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
                    .temperature = greedy ? 1 : heat,

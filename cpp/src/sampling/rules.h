@@ -15,7 +15,8 @@ struct Request {
   bool live;   ///< Otherwise the row is not read, and changes no state.
   bool valid;  ///< No parameter is NaN.
   bool probabilities;
-  bool cuts;  ///< Top-p drops tokens before the draw.
+  bool cuts;     ///< Top-p drops tokens before the draw.
+  bool gambles;  ///< The mean time of a row matters more than the longest.
   Goal goal;
   int32_t top_k;  ///< 0: all.
   float temperature, min_p;
@@ -60,11 +61,14 @@ class Chooser {
 
   template <class Row>
   NGRAMOPS_TEAM Chooser(const Row& row, const Request& request, const Survey& survey)
-      : scale_(survey.scale), best_(survey.best), top_k_(request.top_k) {
+      : scale_(survey.scale), best_(survey.best), top_k_(request.top_k), gambles_(request.gambles) {
     const float floor = request.survey_plan().floor();
     if (request.probabilities && best_ < kLeastProbability) top_k_ = 1;
     weighed_ = {survey.candidates.first, row.ranking().last_above(floor)};
     limit_ = last_ = weighed_.last;
+    if (request.min_p > 0) [[unlikely]]
+      floor_ =
+          row.ranking().last_at_least(best_ + request.temperature * natural_log(request.min_p));
     search_ = {survey.candidates.within(weighed_), static_cast<uint64_t>(top_k_)};
     step_ = !(best_ > floor) || request.u.units == Request::kNoDraw ? kNoChoice
             : top_k_ > 0 || request.goal == Goal::kTokenAndLogProbs ? kTopK
@@ -101,6 +105,9 @@ class Chooser {
         if (top_k_ <= kShortlist) step_ = kDraw;
       }
       ++step_;
+      if (enough_ != 0 && spot_.through(found.through) < enough_) [[unlikely]] {
+        step_ = kTopP, last_ = limit_, enough_ = 0, gambles_ = false;
+      }
     }
     task_ = Task::kNone;
     NGRAMOPS_NO_UNROLL
@@ -133,10 +140,7 @@ class Chooser {
   NGRAMOPS_TEAM Task take_step(Row& row, const Request& request) {
     const bool draws = request.goal != Goal::kKeptSet;
     const bool with_log_probs = request.goal == Goal::kTokenAndLogProbs;
-    if (step_ == kDraw && request.min_p > 0) [[unlikely]] {
-      const Rank floor = last_for_min_p(row, request);
-      if (floor < last_) limit_ = last_ = floor;
-    }
+    if (step_ == kDraw && floor_ < last_) limit_ = last_ = floor_;
     const bool weighs = step_ == kTopK ? with_log_probs : step_ == kTopP ? request.cuts : draws;
     if (weighs) {
       const float factor = step_ == kTopK ? kLog2E : request.factor;
@@ -158,50 +162,78 @@ class Chooser {
     Weight target = target_of(step_ == kTopP ? request.top_p : request.u, kept_);
     spot_ = row.spot(scale_, target);
     RankRange next;
-    if (!draws && holds_one(spot_) && cut_after_bin(row)) return Task::kNone;
-    if (step_ == kTopP && draws) {
-      if (holds_one(spot_)) {  // The draw needs only that token's weight.
+    if (step_ == kTopP) {
+      if (floor_ != kLastRank && min_p_cuts_first(row)) [[unlikely]]
+        return Task::kNone;
+      if (draws && holds_one(spot_)) {  // The draw needs only that token's weight.
         kept_ = spot_.through(spot_.mantissas);
         return Task::kNone;
       }
-      // The kept weight passes the target by less than one token, which says where the draw can
-      // fall.
-      const uint32_t least = scale_.least_mantissa(spot_.bin);
-      const Weight heaviest =
-          (uint64_t{least + least / 32 + 1} * spot_.multiplier >> spot_.drop) + 1;
-      const Weight nearest = target_of(request.u, target);
-      const Weight furthest =
-          target_of(request.u, min_of(target + heaviest, spot_.through(spot_.mantissas)));
-      const Spot first = row.spot(scale_, nearest);
-      const bool one_bin = furthest <= first.through(first.mantissas);
-      if (one_bin && holds_one(first) && !with_log_probs && request.min_p == 0) {
-        step_ = kDraw;  // Wherever the cut is, this token is drawn.
-        spot_ = first;
-        target = nearest;
-      } else {
-        next = ranks_of_bins(row, first.bin, one_bin ? first.bin : row.spot(scale_, furthest).bin);
-      }
+      if (draws) next = look_ahead(row, request, target);
     }
+    const bool plucks = step_ == kDraw && holds_one(spot_);
     search_ = {.range = ranks_of_bins(row, spot_.bin, spot_.bin),
                .target = spot_.lacking(target),
                .mass = spot_.mantissas,
                .bin = static_cast<int>(spot_.bin),
                .multiplier = spot_.multiplier,
                .least = scale_.least_mantissa(spot_.bin),
-               .needs_rank = step_ == kDraw || !draws,
                .next = next};
-    return step_ == kDraw && holds_one(spot_) ? Task::kPluck : Task::kLocate;
+    if (plucks) return Task::kPluck;
+    const bool exact = trim_search(row);
+    if (step_ == kDraw) return Task::kLocate;
+    if (draws && row.ranking().one_value(search_.range)) {  // Which of them is cut does not matter.
+      const uint32_t each = scale_.level(row.ranking().value(search_.range.first)).mantissa;
+      kept_ = spot_.through(uint64_t{search_.count_to_reach(0, each)} * each);
+    } else if (exact && holds_one(spot_)) {
+      last_ = search_.range.last;
+    } else {
+      return Task::kLocate;
+    }
+    return Task::kNone;
   }
 
-  /// Keeps the whole of `spot_`, if its exact edge is quickly found, as it is for 16-bit types.
+  /// Whether min-p cuts before `spot_`, the bin of top-p's cut. If it cuts after, it is forgotten.
   template <class Row>
-  NGRAMOPS_TEAM bool cut_after_bin(const Row& row) {
-    Rank last = ranks_of_bins(row, spot_.bin, spot_.bin).last;
-    const auto is_past = [&] { return scale_.level(row.ranking().value(last)).bin < spot_.bin; };
-    if (is_past()) last = (last | row.ranking().mask()) - row.ranking().mask() - 1;
-    if (is_past()) return false;
-    last_ = last;
-    return true;
+  NGRAMOPS_TEAM bool min_p_cuts_first(const Row& row) {
+    const RankRange bin = ranks_of_bins(row, spot_.bin, spot_.bin);
+    if (floor_ >= bin.last) floor_ = kLastRank;
+    return floor_ < bin.first;
+  }
+
+  /// The kept weight passes top-p's `target` by less than one token, which says where the draw can
+  /// fall. Returns those ranks. Or, if the cut is unlikely to matter, turns to the draw at once.
+  template <class Row>
+  NGRAMOPS_TEAM RankRange look_ahead(Row& row, const Request& request, Weight& target) {
+    const uint32_t least = scale_.least_mantissa(spot_.bin);
+    const Weight heaviest = (uint64_t{least + least / 32 + 1} * spot_.multiplier >> spot_.drop) + 1;
+    const Weight nearest = target_of(request.u, target);
+    const Weight furthest =
+        target_of(request.u, min_of(target + heaviest, spot_.through(spot_.mantissas)));
+    const Spot first = row.spot(scale_, nearest);
+    const bool one_bin = furthest <= first.through(first.mantissas);
+    if (one_bin && request.goal == Goal::kToken && floor_ == kLastRank) {
+      const Weight drawn =
+          uint64_t{scale_.least_mantissa(first.bin)} * first.multiplier >> first.drop;
+      if (holds_one(first) || (gambles_ && 2 * (furthest - nearest) < drawn)) {
+        step_ = kDraw, spot_ = first, target = nearest, enough_ = furthest;
+        return {};
+      }
+    }
+    return ranks_of_bins(row, first.bin, one_bin ? first.bin : row.spot(scale_, furthest).bin);
+  }
+
+  /// Drops the value at each end of the search's range if it lies outside the bin. Returns whether
+  /// the last is now inside, as it is for 16-bit types.
+  template <class Row>
+  NGRAMOPS_TEAM bool trim_search(const Row& row) {
+    const auto ranking = row.ranking();
+    const auto bin_of = [&](Rank rank) { return scale_.level(ranking.value(rank)).bin; };
+    RankRange& range = search_.range;
+    if (bin_of(range.first) > spot_.bin) range.first = (range.first | ranking.mask()) + 1;
+    if (bin_of(range.last) >= spot_.bin) return true;
+    range.last = (range.last | ranking.mask()) - ranking.mask() - 1;
+    return bin_of(range.last) >= spot_.bin;
   }
 
   /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
@@ -228,19 +260,14 @@ class Chooser {
     };
     uint32_t last =
         request.cuts ? count_below(list.running, request.top_p.share_of(total)) : count - 1;
-    if (request.min_p > 0) [[unlikely]]
-      last = min_of(last, count_below(list.ranks, last_for_min_p(row, request) + 1) - 1);
+    if (floor_ != kLastRank) [[unlikely]]
+      last = min_of(last, count_below(list.ranks, floor_ + 1) - 1);
     const Weight kept = list.running[last];
     if (request.goal == Goal::kTokenAndLogProbs) [[unlikely]]
       kept_in_best_ = ratio_of(kept, list.running[0]);
     last_ = list.ranks[request.goal == Goal::kKeptSet
                            ? last
                            : count_below(list.running, request.u.share_of(kept))];
-  }
-
-  template <class Row>
-  NGRAMOPS_TEAM Rank last_for_min_p(const Row& row, const Request& request) const {
-    return row.ranking().last_at_least(best_ + request.temperature * natural_log(request.min_p));
   }
 
   template <class Row>
@@ -261,10 +288,13 @@ class Chooser {
   }
 
   Weight kept_ = ~Weight{0};
+  Weight enough_ =
+      0;  ///< A draw before the cut stands if the running weight through it is this much.
   Spot spot_{};
   RankRange weighed_;
-  Rank limit_ = 0;  ///< The last that top-k and min-p keep.
-  Rank last_ = 0;   ///< From the latest search.
+  Rank floor_ = kLastRank;  ///< The last that min-p keeps.
+  Rank limit_ = 0;          ///< The last that top-k and min-p keep.
+  Rank last_ = 0;           ///< From the latest search.
   Search search_{};
   Scale scale_;
   float total_in_best_ = 1, kept_in_best_ = 1;  ///< Weights in units of the best token's.
@@ -272,6 +302,7 @@ class Chooser {
   int32_t top_k_ = 0;
   int step_ = kNoChoice;
   Task task_ = Task::kNone;
+  bool gambles_ = false;
 };
 
 }  // namespace ngramops::detail

@@ -142,9 +142,9 @@ class BlockRow {
       histogram().clear();
       __syncthreads();
     }
-    const bool whole = memory().search.holds(range);
+    const bool whole = memory().search.list.holds(range);
     if (whole) {
-      memory().search.for_each_held(
+      memory().search.list.for_each_held(
           range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
     } else {
       weigh_chunks(scale, range.last);
@@ -171,7 +171,7 @@ class BlockRow {
   }
 
   __device__ static const Located& locate(const Scale& scale, const Search& search) {
-    return memory().search.template locate<Slice>(scale, search);
+    return memory().search.template locate<Slice>(scale, search, memory().cluster_keys.at[0]);
   }
 
   /// For a search in whose range just one element measures anything. Only the thread that has that

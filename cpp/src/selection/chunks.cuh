@@ -111,6 +111,24 @@ struct Chunk {
     return bits;
   }
 
+  /// Bit `i` says whether element `i` equals `value`, a value of `T`.
+  __device__ uint32_t equal(float value) const {
+    uint32_t bits = 0;
+    if constexpr (kPerWord == 1) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) {
+        if ((*this)[i] == value) bits |= 1u << i;
+      }
+    } else {
+      uint32_t halves[2] = {};  // Even elements in their low 16 bits, odd ones in the high.
+#pragma unroll
+      for (int w = 0; w < kWords; ++w)
+        halves[w / 8] |= __heq2_mask(pair_of(words[w]), twice(value)) & 0x20001u << 2 * (w % 8);
+      bits = __byte_perm(halves[0], halves[1], 0x5410) | __byte_perm(halves[0], halves[1], 0x7632);
+    }
+    return bits;
+  }
+
   /// The element that a bit of `hits` stands for.
   __device__ static uint32_t index_of_hit(uint32_t bit) {
     return bit % kWords * kPerWord + bit / kWords;

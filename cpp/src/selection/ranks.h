@@ -63,8 +63,12 @@ struct Ranking {
     return Rank{key_of(value)} << position_bits | (position ^ flip);
   }
   NGRAMOPS_HOST_DEVICE uint32_t position(Rank rank) const { return (rank & mask()) ^ flip; }
-  NGRAMOPS_HOST_DEVICE float value(Rank rank) const {
-    return to_float(value_of_key<T>(static_cast<uint32_t>(rank >> position_bits)));
+  NGRAMOPS_HOST_DEVICE uint32_t key(Rank rank) const {
+    return static_cast<uint32_t>(rank >> position_bits);
+  }
+  NGRAMOPS_HOST_DEVICE float value(Rank rank) const { return to_float(value_of_key<T>(key(rank))); }
+  NGRAMOPS_HOST_DEVICE bool one_value(RankRange range) const {
+    return key(range.first) == key(range.last);
   }
 
   NGRAMOPS_HOST_DEVICE Rank last_of_key(uint32_t key) const {

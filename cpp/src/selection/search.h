@@ -60,12 +60,17 @@ struct Search {
   uint64_t mass = 0;  ///< The measure of the whole range, or 0 if that is not known.
   int bin = kCount;   ///< Elements of other bins measure nothing.
   uint32_t multiplier = 1;
-  uint32_t least = 1;      ///< That an element of the bin measures.
-  bool needs_rank = true;  ///< Otherwise only `Located::through` is used.
+  uint32_t least = 1;  ///< That an element of the bin measures.
+
   RankRange next{};  ///< Where the following search will look: worth fetching in the same pass.
 
   NGRAMOPS_HOST_DEVICE bool reaches(uint64_t measure) const {
     return measure * multiplier >= target;
+  }
+  /// How many elements that measure `each` must follow `passed` to reach the target.
+  NGRAMOPS_HOST_DEVICE uint32_t count_to_reach(uint64_t passed, uint32_t each) const {
+    return static_cast<uint32_t>(
+        ceil_div(target - passed * multiplier, uint64_t{each} * multiplier));
   }
   NGRAMOPS_HOST_DEVICE bool shortlists() const { return bin == kCount && target <= kShortlist; }
 

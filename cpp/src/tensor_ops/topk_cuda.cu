@@ -115,12 +115,12 @@ __device__ void emit(const Rank* sorted, uint32_t k, const Results<T>& results) 
 template <class T>
 __device__ void emit_from_list(RankRange kept, uint32_t k, Rank compared,
                                const Results<T>& results) {
-  BlockSearch& search = SelectionMemory::get().search;
-  if (!search.holds(kept)) search.gather<Slice<T>>(kept, {});
+  BlockList& gathered = SelectionMemory::get().search.list;
+  if (!gathered.holds(kept)) gathered.gather<Slice<T>>(kept, {});
   cluster_sync();
   if (cluster_rank() != 0) return;
-  Rank* list = search.list();
-  const uint32_t size = min_of(search.size(), uint32_t{BlockSearch::kListSize});
+  Rank* list = gathered.ranks();
+  const uint32_t size = min_of(gathered.size(), uint32_t{BlockList::kCapacity});
   for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
     list[i] = list[i] <= kept.last ? list[i] & compared : kLastRank;
   }
@@ -190,9 +190,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   }
   // Positions are flipped in that order, so they too sort ascending.
   const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
-  args.k <= BlockSearch::kListSize
-      ? emit_from_list(search.range, args.k, compared, results)
-      : emit_in_place(search.range, args.k, compared, results, written);
+  args.k <= BlockList::kCapacity ? emit_from_list(search.range, args.k, compared, results)
+                                 : emit_in_place(search.range, args.k, compared, results, written);
 }
 
 }  // namespace

@@ -1,0 +1,148 @@
+// A search among equal values. They rank by position, so they are counted where they lie, and need
+// no list however many there are. In a 16-bit row, most bins hold just one value.
+#pragma once
+
+#include "selection/block_slice.cuh"
+#include "selection/search.h"
+
+namespace ngramops::detail {
+
+/// Lives in shared memory. Every thread of the cluster makes each call, with the same arguments.
+class BlockTies {
+ public:
+  /// A barrier must follow.
+  __device__ void clear() {
+    if (threadIdx.x < kParts) own_[threadIdx.x] = 0;
+    if (threadIdx.x == 0) counted_ = kNothing;
+  }
+
+  /// Goes on with a search that has `passed` all that ranks before `key`. Returns false, with
+  /// `found` untouched, if the elements of that key fall short. Given a `list`, it fills that too.
+  template <class Slice>
+  __device__ __noinline__ bool locate(uint32_t key, const Scale& scale, const Search& search,
+                                      uint64_t passed, Located& found, Rank* list) {
+    const Ties<Slice> ties(key);
+    if (counted_ != key) count(ties);
+
+    // Each of the first 16 lanes takes a part, so that neighbouring parts go to different warps.
+    const int lane = cuda::lane_id(), part = lane % kWarps * kWarps + cuda::warp_id();
+    const uint32_t group = lane < kWarps && lane % 2 ? through_[lane * kWarps + kWarps - 1] : 0;
+    const uint32_t groups = cuda::warp_running_sum(group);
+    const uint32_t total = cuda::from_lane(groups, kWarps - 1);
+    const uint32_t before = groups - group + (part % cuda::kWarpSize ? through_[part - 1] : 0);
+    const uint32_t through = groups - group + through_[part];
+
+    const uint32_t each = search.measure(scale, ties.value);
+    if (!search.reaches(passed + uint64_t{total} * each)) return false;
+    const uint32_t needed = search.count_to_reach(passed, each);
+    const uint32_t last = ties.slice.ranking.flip ? total + 1 - needed : needed;
+    const uint32_t first = list ? 1 : last;
+    const bool wanted = lane < kWarps && before < min_of(through, last) && through >= first;
+    for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, wanted); lanes != 0; lanes &= lanes - 1) {
+      const int source = __ffs(lanes) - 1;
+      const auto take = [&](uint32_t ordinal, uint32_t position) {
+        const Rank rank = ties.rank(position);
+        if (list) list[ordinal - 1] = rank;
+        if (ordinal == last) found = {rank, passed + uint64_t{needed} * each, list != nullptr};
+      };
+      number(ties, cuda::from_lane(part, source), cuda::from_lane(before, source), first, last,
+             take);
+    }
+    __syncthreads();
+    return true;
+  }
+
+ private:
+  static constexpr int kWarps = kSelectThreads / cuda::kWarpSize, kParts = kWarps * kWarps;
+  static constexpr uint64_t kNothing = ~uint64_t{0};
+
+  /// The elements of one key, in a row that is cut into kParts parts of whole warp spans.
+  template <class Slice>
+  struct Ties {
+    using Part = typename Slice::Part;
+
+    __device__ explicit Ties(uint32_t wanted)
+        : key(wanted),
+          value(to_float(value_of_key<typename Slice::Element>(key))),
+          shift(max_of(slice.ranking.position_bits - __builtin_ctz(kParts),
+                       __builtin_ctz(Part::kWarpSpan))) {}
+
+    __device__ Rank rank(uint32_t position) const {
+      return Rank{key} << slice.ranking.position_bits | (position ^ slice.ranking.flip);
+    }
+
+    /// One bit for each of them in the lane's chunk, in order.
+    __device__ uint32_t in_chunk(uint32_t first) const {
+      if (value > -kInfinity) [[likely]]
+        return slice.row.load(first).equal(value);
+      uint32_t bits = 0;  // Padding looks like -inf, and NaN equals nothing.
+      NGRAMOPS_NO_UNROLL
+      for (int i = 0; i < Part::kSize; ++i) {
+        const uint32_t position = first + Part::offset(i);
+        if (slice.row.holds(position) && key_of(slice.row.at(position)) == key) bits |= 1u << i;
+      }
+      return bits;
+    }
+
+    const Slice slice;
+    const uint32_t key;
+    const float value;
+    const int shift;
+  };
+
+  template <class Slice>
+  __device__ void count(const Ties<Slice>& ties) {
+    if (counted_ != kNothing) {
+      cuda::cluster_sync();  // Other blocks may still be reading the last counts.
+      if (threadIdx.x < kParts) own_[threadIdx.x] = 0;
+      __syncthreads();
+    }
+    ties.slice.for_each_chunk([&](float top) { return !(top < ties.value); },
+                              [&](uint32_t first, bool uniform, auto top) {
+                                const uint32_t count = !uniform ? __popc(ties.in_chunk(first))
+                                                       : key_of(top) == ties.key
+                                                           ? Slice::Part::kSize
+                                                           : 0;
+                                if (count > 0) atomicAdd(own_ + (first >> ties.shift), count);
+                              });
+    cuda::cluster_sync();
+    if (threadIdx.x < kParts) {
+      uint32_t sum = 0;
+      cuda::read_blocks(cuda::cluster_size(), own_[threadIdx.x], [&](uint32_t n) { sum += n; });
+      through_[threadIdx.x] = cuda::warp_running_sum(sum);
+    }
+    if (threadIdx.x == 0) counted_ = ties.key;
+    __syncthreads();
+  }
+
+  /// For one warp. Calls `take(ordinal, position)` for the part's ties that are numbered from
+  /// `first` to `last`, when `before` of them precede it.
+  template <class Slice, class Take>
+  __device__ static void number(const Ties<Slice>& ties, uint32_t part, uint32_t before,
+                                uint32_t first, uint32_t last, const Take& take) {
+    using Part = typename Slice::Part;
+    const uint32_t end = min_of((part + 1) << ties.shift, ties.slice.row.end);
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t span = part << ties.shift; span < end && before < last; span += Part::kWarpSpan) {
+      uint32_t start = span + cuda::lane_id() * Part::kPerPack, bits = ties.in_chunk(start);
+      NGRAMOPS_NO_UNROLL
+      for (int pack = 0; pack < Part::kPacks && before < last; ++pack) {
+        uint32_t mine = bits & ((1 << Part::kPerPack) - 1);
+        const uint32_t all = cuda::warp_sum(__popc(mine));
+        if (all > 0 && before + all >= first) {
+          uint32_t ordinal = before + cuda::warp_running_sum(__popc(mine)) - __popc(mine);
+          for (; mine != 0 && ++ordinal <= last; mine &= mine - 1) {
+            if (ordinal >= first) take(ordinal, start + __ffs(mine) - 1);
+          }
+        }
+        before += all, bits >>= Part::kPerPack, start += Part::offset(Part::kPerPack);
+      }
+    }
+  }
+
+  uint32_t own_[kParts];      ///< This block's count in each part.
+  uint32_t through_[kParts];  ///< The cluster's running count, within each group of 32 parts.
+  uint64_t counted_;          ///< Their key.
+};
+
+}  // namespace ngramops::detail
