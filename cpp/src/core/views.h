@@ -10,7 +10,8 @@ namespace ngramops::detail {
 
 /// A 1-D array of integers, or the arithmetic sequence that stands in for an omitted one.
 struct Ints {
-  enum class Kind : uint8_t { kSequence, kByte, kInt32, kUInt32, kInt64 };
+  /// The low two bits are the logarithm of an entry's size.
+  enum class Kind : uint8_t { kSequence = 0, kByte = 4, kInt32 = 2, kUInt32 = 6, kInt64 = 3 };
 
   void* data = nullptr;
   int64_t stride = 0;
@@ -21,14 +22,17 @@ struct Ints {
   NGRAMOPS_HOST_DEVICE static Ints counting() { return {.stride = 1}; }
   NGRAMOPS_HOST_DEVICE bool is_array() const { return kind != Kind::kSequence; }
 
+  /// Each width loads into a variable of its own, so that a GPU need not wait for one entry before
+  /// it asks for the next.
   NGRAMOPS_HOST_DEVICE int64_t operator[](int64_t i) const {
     const int64_t at = i * stride;
-    int64_t value = first + at;
-    if (kind == Kind::kInt32) value = static_cast<const int32_t*>(data)[at];
-    if (kind == Kind::kInt64) value = static_cast<const int64_t*>(data)[at];
-    if (kind == Kind::kUInt32) value = static_cast<const uint32_t*>(data)[at];
-    if (kind == Kind::kByte) value = static_cast<const uint8_t*>(data)[at];
-    return value;
+    const int size_bits = static_cast<int>(kind) & 3;
+    const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (at << size_bits);
+    const int64_t wide = size_bits == 3 ? *reinterpret_cast<const int64_t*>(address) : 0;
+    const uint32_t word = size_bits == 2 ? *reinterpret_cast<const uint32_t*>(address) : 0;
+    const uint32_t byte = kind == Kind::kByte ? *reinterpret_cast<const uint8_t*>(address) : 0;
+    const uint32_t sign = static_cast<int32_t>(word) >> 31 & (kind == Kind::kInt32 ? ~0u : 0);
+    return (is_array() ? 0 : first + at) | wide | int64_t{sign} << 32 | word | byte;
   }
 
   NGRAMOPS_HOST_DEVICE void set(int64_t i, int64_t value) const {
@@ -58,7 +62,8 @@ struct Floats {
     return static_cast<float>(static_cast<const double*>(data)[at]);
   }
 
-  /// Arrays that ops write are float32.
+  /// For arrays that must be float32: those that ops write, and a state's.
+  NGRAMOPS_HOST_DEVICE float get(int64_t i) const { return static_cast<float*>(data)[i * stride]; }
   NGRAMOPS_HOST_DEVICE void set(int64_t i, float value) const {
     static_cast<float*>(data)[i * stride] = value;
   }

@@ -24,7 +24,7 @@ struct SampleArgs {
   Goal goal = Goal::kToken;
   bool probabilities = false;
   bool clips = false;
-  bool gambles = true;  ///< Request::gambles. It changes no result.
+  uint8_t caution = 1;  ///< See Request.
   bool steps = false;   ///< Parameters come from `state`, and the token is recorded there.
   Floats temperature = Floats::constant(1), top_p{}, min_p{};
   Ints top_k{};
@@ -44,20 +44,26 @@ struct SampleArgs {
   // first, and only `settle` is needed to start reading the row.
 
   NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
-    job.slot = steps ? slots[b] : b;
-    job.request = {};
-    if (steps && !state.has(job.slot)) return;
-    const int64_t k = steps ? state.top_k[job.slot] : top_k[b];
-    const float p = clamp_to(steps ? state.top_p[job.slot] : top_p[b], 0.0f, 1.0f);
-    job.column = steps ? state.next_column(job.slot) : 0;
-    const float heat = steps ? 1 : clamp_to(temperature[b], 0.0f, kMaxTemperature);
-    const float least = steps ? 0 : clamp_to(min_p[b], 0.0f, 1.0f);
+    job.slot = b, job.column = 0, job.request = {};
+    int64_t k;
+    float p, heat = 1, least = 0;
+    if (steps) {
+      const int64_t slot = job.slot = slots[b];
+      if (!state.has(slot)) return;
+      k = state.top_k[slot], p = state.top_p.get(slot);
+      job.column = state.next_column(slot);
+    } else {
+      k = top_k[b], p = top_p[b];
+      heat = clamp_to(temperature[b], 0.0f, kMaxTemperature);
+      least = clamp_to(min_p[b], 0.0f, 1.0f);
+    }
+    p = clamp_to(p, 0.0f, 1.0f);
     const bool greedy = heat == 0 || p == 0;
     job.request = {.live = job.column >= 0,
                    .valid = heat == heat && p == p && least == least && in.width > 0,
                    .probabilities = probabilities,
                    .cuts = p < 1 && !clips,
-                   .gambles = gambles,
+                   .caution = caution,
                    .goal = goal,
                    .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
                    .temperature = greedy ? 1 : heat,

@@ -9,12 +9,15 @@ namespace {
 
 Choice choose(CpuRow& row, const void* scores, const Request& request) {
   Chooser chooser(row, request, row.survey(scores, request.survey_plan()));
-  for (Located found{}; chooser.advance(row, request, found) != Chooser::Task::kNone;) {
+  Located found{};
+  if (!request.starts_with_top_k()) chooser.advance(row, request, found);
+  for (; chooser.task() != Chooser::Task::kNone; chooser.advance(row, request, found)) {
     if (chooser.task() == Chooser::Task::kWeigh) {
       row.weigh(chooser.scale(), chooser.to_weigh());
-    } else {
-      found = row.locate(chooser.scale(), chooser.search());
+      continue;
     }
+    found = row.locate(chooser.scale(), chooser.search());
+    if (chooser.is_drawn(found)) return chooser.choice(row, request, found.rank);
   }
   return chooser.choice(row, request, chooser.last());
 }

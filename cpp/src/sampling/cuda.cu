@@ -80,27 +80,30 @@ struct Decisions {
 
 /// The first warp of each block makes the decisions, while the others wait.
 template <class T>
-__device__ __noinline__ void decide(bool first) {
+__device__ __noinline__ void decide() {
   BlockRow<T> row;
-  const Request& request = Decisions::get().job.request;
-  Chooser& chooser = Decisions::chooser(lane_id());
-  if (first) chooser = Chooser(row, request, row.surveyed());
-  chooser.advance(row, request, SelectionMemory::get().search.found());
+  Decisions::chooser(lane_id()).advance(row, Decisions::get().job.request,
+                                        SelectionMemory::get().search.found());
 }
 
-/// Carries out the chooser's tasks, all but a last kPluck. Each ends with a barrier.
+/// Carries out the chooser's tasks, all but a last kPluck. Each ends with a barrier. Returns the
+/// chosen rank, unless it is left to pluck.
 template <class T>
-__device__ void choose() {
+__device__ Rank choose() {
   const Chooser& chooser = Decisions::chooser();
-  for (bool first = true;; first = false) {
-    if (warp_id() == 0) decide<T>(first);
-    __syncthreads();
+  for (bool decided = Decisions::get().job.request.starts_with_top_k();; decided = false) {
+    if (!decided) {
+      if (warp_id() == 0) decide<T>();
+      __syncthreads();
+    }
     if (chooser.task() == Chooser::Task::kWeigh) {
       BlockRow<T>::weigh(chooser.scale(), chooser.to_weigh());
     } else if (chooser.task() == Chooser::Task::kLocate) {
-      BlockRow<T>::locate(chooser.scale(), chooser.search());
+      const Located& found = BlockRow<T>::locate(chooser.scale(), chooser.search());
+      // Once the barrier is passed, the first warp may change the chooser.
+      if (__syncthreads_or(threadIdx.x == 0 && chooser.is_drawn(found))) return found.rank;
     } else {
-      return;
+      return chooser.last();
     }
   }
 }
@@ -140,14 +143,18 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
   Choice choice;
   bool finishes = threadIdx.x == 0 && leads;
   if (job.request.reads_row()) [[likely]] {
-    row.template survey<Roomy>(job.request.survey_plan(), [&] {
-      if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
-    });
+    row.template survey<Roomy>(
+        job.request.survey_plan(),
+        [&] {
+          if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
+        },
+        [&](const Survey& survey) {
+          Decisions::chooser(lane_id()) = Chooser(row, job.request, survey);
+        });
     if (threadIdx.x == kWarpSize) args.open_slot(b, job);  // While the first warp decides.
-    choose<T>();
+    Rank rank = choose<T>();
     const Chooser& chooser = Decisions::chooser();
     cluster_arrive();
-    Rank rank = chooser.last();
     if (chooser.task() == Chooser::Task::kPluck) {
       rank = row.pluck(chooser.scale(), chooser.search());
       finishes = rank != kLastRank;
@@ -165,7 +172,11 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
 
 }  // namespace
 
-void run_cuda(const SampleArgs& args, Stream stream) {
+void run_cuda(const SampleArgs& given, Stream stream) {
+  // Rows that run side by side all wait for the slowest; rows that follow each other average out.
+  SampleArgs args = given;
+  const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
+  if (args.in.rows <= 2 * resident) args.caution = bit_width(args.in.rows);
   FloatTypes::with(args.in.dtype, [&]<class T>(T) {
     launch_selection<sample_kernel<T, false>, sample_kernel<T, true>>(stream, args, args.in.rows,
                                                                       args.in.width, args.in.dtype);

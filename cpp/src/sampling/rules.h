@@ -15,8 +15,10 @@ struct Request {
   bool live;   ///< Otherwise the row is not read, and changes no state.
   bool valid;  ///< No parameter is NaN.
   bool probabilities;
-  bool cuts;     ///< Top-p drops tokens before the draw.
-  bool gambles;  ///< The mean time of a row matters more than the longest.
+  bool cuts;  ///< Top-p drops tokens before the draw.
+  /// The draw goes before the cut if the odds that the cut matters are below 2^-caution. It changes
+  /// no result: a draw that does not stand is made again.
+  uint8_t caution;
   Goal goal;
   int32_t top_k;  ///< 0: all.
   float temperature, min_p;
@@ -25,6 +27,10 @@ struct Request {
   Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
 
   NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
+
+  NGRAMOPS_HOST_DEVICE bool starts_with_top_k() const {
+    return top_k > 0 && goal != Goal::kTokenAndLogProbs;
+  }
 
   NGRAMOPS_HOST_DEVICE SurveyPlan survey_plan() const {
     const bool weighs_all = top_k == 0 && (cuts || (goal != Goal::kKeptSet && min_p == 0));
@@ -61,7 +67,7 @@ class Chooser {
 
   template <class Row>
   NGRAMOPS_TEAM Chooser(const Row& row, const Request& request, const Survey& survey)
-      : scale_(survey.scale), best_(survey.best), top_k_(request.top_k), gambles_(request.gambles) {
+      : scale_(survey.scale), best_(survey.best), top_k_(request.top_k) {
     const float floor = request.survey_plan().floor();
     if (request.probabilities && best_ < kLeastProbability) top_k_ = 1;
     weighed_ = {survey.candidates.first, row.ranking().last_above(floor)};
@@ -74,6 +80,7 @@ class Chooser {
             : top_k_ > 0 || request.goal == Goal::kTokenAndLogProbs ? kTopK
             : request.cuts                                          ? kTopP
                                                                     : kDraw;
+    if (step_ == kTopK && request.starts_with_top_k()) task_ = Task::kLocate;
   }
 
   NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
@@ -82,13 +89,18 @@ class Chooser {
   NGRAMOPS_HOST_DEVICE const Search& search() const { return search_; }
   NGRAMOPS_HOST_DEVICE Rank last() const { return last_; }
 
-  /// Goes on to the next task. `found` is the result of the last one, if that was a search.
+  /// Whether the result of the current search is the drawn token.
+  NGRAMOPS_HOST_DEVICE bool is_drawn(const Located& found) const {
+    return step_ == kDraw && spot_.through(found.through) >= enough_;
+  }
+
+  /// Goes on to the next task, which is also the first unless the request starts with top-k.
+  /// `found` is the result of the last one, if that was a search, and not the drawn token.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
-    if (task_ == Task::kNone && step_ == kTopK && request.goal != Goal::kTokenAndLogProbs) {
-      return task_ = Task::kLocate;  // As below, without the jumps through code that is not cached.
-    }
-    if (task_ >= Task::kLocate) {
+    if (task_ == Task::kLocate && step_ == kDraw) {
+      step_ = kTopP, enough_ = 0, gambles_ = false;
+    } else if (task_ == Task::kLocate) {
       last_ = found.rank;
       if (step_ == kTopP) kept_ = spot_.through(found.through);
       if (step_ == kTopK) {
@@ -105,9 +117,6 @@ class Chooser {
         if (top_k_ <= kShortlist) step_ = kDraw;
       }
       ++step_;
-      if (enough_ != 0 && spot_.through(found.through) < enough_) [[unlikely]] {
-        step_ = kTopP, last_ = limit_, enough_ = 0, gambles_ = false;
-      }
     }
     task_ = Task::kNone;
     NGRAMOPS_NO_UNROLL
@@ -117,7 +126,7 @@ class Chooser {
     return task_;
   }
 
-  /// `rank` is `last()` once there is no task left, or else the plucked element's.
+  /// `rank` is the drawn or plucked token's, or else `last()` once there is no task left.
   template <class Row>
   NGRAMOPS_TEAM Choice choice(const Row& row, const Request& request, Rank rank) const {
     if (step_ == kNoChoice) return {};
@@ -160,32 +169,45 @@ class Chooser {
     if (!weighs) return Task::kNone;
 
     Weight target = target_of(step_ == kTopP ? request.top_p : request.u, kept_);
-    spot_ = row.spot(scale_, target);
+    const Weight nearest = step_ == kTopP && draws ? target_of(request.u, target) : target;
+    const Spots& spots = row.spots(scale_, target, nearest);
+    Spot spot = spots.a;
     RankRange next;
-    if (step_ == kTopP) {
-      if (floor_ != kLastRank && min_p_cuts_first(row)) [[unlikely]]
+    if (step_ == kTopP && floor_ != kLastRank && min_p_cuts_first(row, spot)) [[unlikely]]
+      return Task::kNone;
+    if (step_ == kTopP && draws) {
+      // The kept weight passes the target by less than one token, which says where the draw can
+      // fall.
+      const Weight furthest = target_of(request.u, most_kept(spot, target));
+      const Spot& drawn = spots.b;
+      const bool one_bin = furthest <= drawn.through(drawn.mantissas);
+      const bool may_skip = one_bin && !with_log_probs && floor_ == kLastRank;
+      const Weight token = uint64_t{drawn.least} * drawn.multiplier >> drawn.drop;
+      if (may_skip &&
+          (drawn.holds_one() || (gambles_ && furthest - nearest < token >> request.caution))) {
+        step_ = kDraw, spot = drawn, target = nearest, enough_ = furthest;
+      } else if (spot.holds_one()) {  // The draw needs only that token's weight.
+        kept_ = spot.through(spot.mantissas);
         return Task::kNone;
-      if (draws && holds_one(spot_)) {  // The draw needs only that token's weight.
-        kept_ = spot_.through(spot_.mantissas);
-        return Task::kNone;
+      } else {
+        next = ranks_of_bins(row, drawn.bin, drawn.bin - !one_bin);
       }
-      if (draws) next = look_ahead(row, request, target);
     }
-    const bool plucks = step_ == kDraw && holds_one(spot_);
-    search_ = {.range = ranks_of_bins(row, spot_.bin, spot_.bin),
-               .target = spot_.lacking(target),
-               .mass = spot_.mantissas,
-               .bin = static_cast<int>(spot_.bin),
-               .multiplier = spot_.multiplier,
-               .least = scale_.least_mantissa(spot_.bin),
+    spot_ = spot;
+    search_ = {.range = ranks_of_bins(row, spot.bin, spot.bin),
+               .target = spot.lacking(target),
+               .mass = spot.mantissas,
+               .bin = static_cast<int>(spot.bin),
+               .multiplier = spot.multiplier,
+               .least = spot.least,
                .next = next};
-    if (plucks) return Task::kPluck;
+    if (step_ == kDraw && spot.holds_one()) return Task::kPluck;
     const bool exact = trim_search(row);
     if (step_ == kDraw) return Task::kLocate;
     if (draws && row.ranking().one_value(search_.range)) {  // Which of them is cut does not matter.
       const uint32_t each = scale_.level(row.ranking().value(search_.range.first)).mantissa;
-      kept_ = spot_.through(uint64_t{search_.count_to_reach(0, each)} * each);
-    } else if (exact && holds_one(spot_)) {
+      kept_ = spot_.through(search_.count_to_reach(0, each) * each);
+    } else if (exact && spot.holds_one()) {
       last_ = search_.range.last;
     } else {
       return Task::kLocate;
@@ -193,34 +215,18 @@ class Chooser {
     return Task::kNone;
   }
 
-  /// Whether min-p cuts before `spot_`, the bin of top-p's cut. If it cuts after, it is forgotten.
+  /// Whether min-p cuts before `cut`, the bin of top-p's cut. If it cuts after, it is forgotten.
   template <class Row>
-  NGRAMOPS_TEAM bool min_p_cuts_first(const Row& row) {
-    const RankRange bin = ranks_of_bins(row, spot_.bin, spot_.bin);
+  NGRAMOPS_TEAM bool min_p_cuts_first(const Row& row, const Spot& cut) {
+    const RankRange bin = ranks_of_bins(row, cut.bin, cut.bin);
     if (floor_ >= bin.last) floor_ = kLastRank;
     return floor_ < bin.first;
   }
 
-  /// The kept weight passes top-p's `target` by less than one token, which says where the draw can
-  /// fall. Returns those ranks. Or, if the cut is unlikely to matter, turns to the draw at once.
-  template <class Row>
-  NGRAMOPS_TEAM RankRange look_ahead(Row& row, const Request& request, Weight& target) {
-    const uint32_t least = scale_.least_mantissa(spot_.bin);
-    const Weight heaviest = (uint64_t{least + least / 32 + 1} * spot_.multiplier >> spot_.drop) + 1;
-    const Weight nearest = target_of(request.u, target);
-    const Weight furthest =
-        target_of(request.u, min_of(target + heaviest, spot_.through(spot_.mantissas)));
-    const Spot first = row.spot(scale_, nearest);
-    const bool one_bin = furthest <= first.through(first.mantissas);
-    if (one_bin && request.goal == Goal::kToken && floor_ == kLastRank) {
-      const Weight drawn =
-          uint64_t{scale_.least_mantissa(first.bin)} * first.multiplier >> first.drop;
-      if (holds_one(first) || (gambles_ && 2 * (furthest - nearest) < drawn)) {
-        step_ = kDraw, spot_ = first, target = nearest, enough_ = furthest;
-        return {};
-      }
-    }
-    return ranks_of_bins(row, first.bin, one_bin ? first.bin : row.spot(scale_, furthest).bin);
+  NGRAMOPS_HOST_DEVICE static Weight most_kept(const Spot& cut, Weight target) {
+    const Weight heaviest =
+        (uint64_t{cut.least + cut.least / 32 + 1} * cut.multiplier >> cut.drop) + 1;
+    return min_of(target + heaviest, cut.through(cut.mantissas));
   }
 
   /// Drops the value at each end of the search's range if it lies outside the bin. Returns whether
@@ -275,10 +281,6 @@ class Chooser {
     return row.ranking().covering(scale_.values(high, low)).within(weighed_);
   }
 
-  NGRAMOPS_HOST_DEVICE bool holds_one(const Spot& spot) const {
-    return spot.mantissas < 2 * scale_.least_mantissa(spot.bin);
-  }
-
   NGRAMOPS_HOST_DEVICE static Weight target_of(Fraction share, Weight whole) {
     return max_of<Weight>(share.share_of(whole), 1);
   }
@@ -302,7 +304,7 @@ class Chooser {
   int32_t top_k_ = 0;
   int step_ = kNoChoice;
   Task task_ = Task::kNone;
-  bool gambles_ = false;
+  bool gambles_ = true;
 };
 
 }  // namespace ngramops::detail

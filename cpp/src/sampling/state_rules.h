@@ -17,7 +17,7 @@ struct StateView {
   NGRAMOPS_HOST_DEVICE int64_t next_column(int64_t slot) const {
     if (!has(slot)) return -1;
     const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
-    return flags == 0 && length >= 0 && length < tokens.width ? length : -1;
+    return (flags == 0) & (length >= 0) & (length < tokens.width) ? length : -1;
   }
 
   /// What recording and decay need of a slot. Reading it all at once overlaps the loads.
@@ -34,9 +34,9 @@ struct StateView {
     return {min_of(max_lengths[slot], tokens.width),
             end_tokens.width > 0 ? end_tokens.ids(slot)[0] : -1,
             reset_tokens[slot],
-            cum_log_probs[slot],
-            initial_top_p[slot],
-            from_float<float>(max_of(top_p[slot] * decay[slot], top_p_min[slot]))};
+            cum_log_probs.get(slot),
+            initial_top_p.get(slot),
+            from_float<float>(max_of(top_p.get(slot) * decay.get(slot), top_p_min.get(slot)))};
   }
 
   /// `column` is the slot's `next_column`, and not -1.
@@ -138,7 +138,7 @@ struct ResetSlots {
     state.finished.set(slot, 0);
     state.lengths.set(slot, 0);
     state.cum_log_probs.set(slot, 0);
-    state.top_p.set(slot, state.initial_top_p[slot]);
+    state.top_p.set(slot, state.initial_top_p.get(slot));
   }
 };
 

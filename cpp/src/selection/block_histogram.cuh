@@ -64,64 +64,82 @@ class BlockHistogram {
     if (threadIdx.x % kSharing == 0) octaves_[threadIdx.x / kSharing] = sum;
   }
 
-  /// After a barrier over the `blocks` that have parts: the cluster's, or this one. Another must
-  /// follow. The first warp is left free.
-  __device__ void merge_octaves(int blocks) {
-    const uint32_t octave = threadIdx.x - cuda::kWarpSize;
-    if (octave >= kBins / kBinsPerOctave) return;
-    uint64_t sum = 0;
-    cuda::read_blocks(blocks, octaves_[octave], [&](uint64_t part) { sum += part; });
-    merged_[octave] = sum;
-  }
-
-  /// For one warp, each lane of which takes two octaves, from the top down.
-  __device__ void accumulate(const Scale& scale) {
-    const int upper = scale.top - 2 * cuda::lane_id();
-    uint64_t sums[2];
+  /// For one warp, after a barrier over the `blocks` that have parts: the cluster's, or this one.
+  /// Each lane takes two octaves, from the top down.
+  __device__ void accumulate(const Scale& scale, int blocks) {
+    const int depth = 2 * cuda::lane_id();
+    uint64_t sums[2] = {};
+    if (depth < kOctaves) {
+      // The top is at least kOctaves, so the octave below the last one exists.
+      const auto& both = reinterpret_cast<const Octaves&>(octaves_[scale.top - depth - 1]);
+      cuda::read_blocks(blocks, both,
+                        [&](Octaves part) { sums[0] += part.upper, sums[1] += part.lower; });
+    }
+    if (depth + 1 >= kOctaves) sums[1] = 0;
+    // An octave's sum shows whether any of its bins can have carried.
+    const uint32_t carried =
+        __ballot_sync(cuda::kAllLanes, (sums[0] | sums[1]) >> 32 >= multipliers_[0]);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int octave = upper - i;
-      sums[i] = scale.top - octave < kOctaves
-                    ? merged_[octave] << scale.lift(octave) >> scale.drop(octave)
-                    : 0;
+      const int octave = scale.top - depth - i;
+      sums[i] = sums[i] << scale.lift(octave) >> scale.drop(octave);
     }
     const Weight through = cuda::warp_running_sum(sums[0] + sums[1]);
-    store_pack(running_ + 2 * cuda::lane_id(), Pack<Weight>{through - sums[1], through});
-    __syncwarp();
+    store_pack(running_ + depth, Pack<Weight>{through - sums[1], through});
+    if (depth == 0) blocks_ = blocks, carried_ = carried;
   }
 
-  __device__ Weight total() const { return running_[2 * cuda::kWarpSize - 1]; }
+  __device__ Weight total() const { return running_[kOctaves]; }
 
-  /// For the same warp. `target` is from 1 to the total.
-  __device__ Spot spot(const Scale& scale, int blocks, Weight target) const {
-    const int lane = cuda::lane_id();
-    const auto pair = load_pack(running_ + 2 * lane);
-    const int passed =
-        min_of<int>(cuda::warp_sum((pair.at[0] < target) + (pair.at[1] < target)), kOctaves - 1);
+  /// For one warp, each half of which takes a target from 1 to the total. The result lasts until
+  /// the next call.
+  __device__ const Spots& spots(const Scale& scale, Weight a, Weight b) {
+    constexpr int kHalf = cuda::kWarpSize / 2;
+    const int place = cuda::lane_id() % kHalf, half = cuda::lane_id() - place;
+    const Weight target = half ? b : a;
+    uint32_t below = 0;
+#pragma unroll
+    for (int i = 0; i < kOctaves; i += kHalf) below += running_[i + place] < target;
+    const int passed = min_of<int>(cuda::warp_sum(below << half) >> half & 0xffff, kOctaves - 1);
     const int octave = scale.top - passed, drop = scale.drop(octave);
     const Weight above = passed > 0 ? running_[passed - 1] : 0;
-    const uint32_t highest = (octave + 1) * kBinsPerOctave - 1, bin = highest - lane;
-    uint64_t mantissas = 0;
-    uint32_t carries = 0;  // Neither half can overflow.
-    cuda::read_blocks(blocks, sums_[bin], [&](uint32_t sum) { mantissas += sum; });
-    // The octave's sum shows whether any of its bins can have carried.
-    if (merged_[octave] >> 32 >= multipliers_[0]) [[unlikely]] {
-      cuda::read_blocks(blocks, carries_[bin / 2], [&](uint32_t both) { carries += both; });
+
+    const uint32_t low = (octave + 1) * kBinsPerOctave - 2 - 2 * place;  // And the bin above it.
+    uint64_t mantissas[2] = {};
+    cuda::read_blocks(blocks_, reinterpret_cast<const Pair&>(sums_[low]),
+                      [&](Pair sums) { mantissas[0] += sums.at[0], mantissas[1] += sums.at[1]; });
+    if (carried_ >> passed / 2 & 1) [[unlikely]] {
+      uint32_t carries = 0;  // Neither half can overflow.
+      cuda::read_blocks(blocks_, carries_[low / 2], [&](uint32_t both) { carries += both; });
+      mantissas[0] += joined(0, 0, carries), mantissas[1] += joined(1, 0, carries);
     }
-    mantissas += joined(bin, 0, carries);
-    const uint32_t multiplier = multipliers_[bin % kBinsPerOctave] << scale.lift(octave);
-    const uint64_t own = mantissas * multiplier, through = cuda::warp_running_sum(own);
-    const int found =
-        cuda::first_lane(through >= (target - above) << drop || lane == cuda::kWarpSize - 1);
-    return {highest - found,
-            cuda::from_lane(multiplier, found),
-            drop,
-            cuda::from_lane(mantissas, found),
-            above,
-            cuda::from_lane(through - own, found)};
+    const Pair powers = load_pack<uint32_t, 2>(multipliers_ + low % kBinsPerOctave);
+    const uint32_t lower = powers.at[0] << scale.lift(octave),
+                   upper = powers.at[1] << scale.lift(octave);
+    const uint64_t own = mantissas[0] * lower + mantissas[1] * upper;
+    const uint64_t through = cuda::warp_running_sum<kHalf>(own), before = through - own;
+    const uint64_t between = before + mantissas[1] * upper, needed = (target - above) << drop;
+    __syncwarp();
+    if (before < needed && (through >= needed || place == kHalf - 1)) {
+      const bool first = between >= needed;
+      (half ? spots_.b : spots_.a) = {low + first,
+                                      first ? upper : lower,
+                                      scale.least_mantissa(low + first),
+                                      drop,
+                                      first ? mantissas[1] : mantissas[0],
+                                      above,
+                                      first ? before : between};
+    }
+    __syncwarp();
+    return spots_;
   }
 
  private:
+  using Pair = Pack<uint32_t, 2>;
+  struct Octaves {
+    uint64_t lower, upper;
+  };
+
   __device__ static uint64_t joined(uint32_t bin, uint32_t sum, uint32_t carries) {
     return uint64_t{carries >> 16 * (bin % 2) & 0xffff} << 32 | sum;
   }
@@ -134,8 +152,11 @@ class BlockHistogram {
   alignas(16) uint32_t sums_[kBins];
   uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
   uint32_t multipliers_[kBinsPerOctave];
-  uint64_t octaves_[kBins / kBinsPerOctave], merged_[kBins / kBinsPerOctave];
+  uint64_t octaves_[kBins / kBinsPerOctave];
   Weight running_[2 * cuda::kWarpSize];  ///< Through each octave from the top, over all the parts.
+  Spots spots_;
+  int blocks_;
+  uint32_t carried_;  ///< A bit for each two octaves.
 };
 
 }  // namespace ngramops::detail

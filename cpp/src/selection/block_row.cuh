@@ -17,13 +17,10 @@ struct SelectionMemory {
   BlockSearch search;
   alignas(8) uint32_t best_key;
   uint32_t bound_key;
-  Pack<uint32_t, 2> cluster_keys;
+  uint32_t cluster_best_key;
   Scale guessed;
   alignas(16) uint32_t groups[kGroups];
-
   bool weighed;  ///< The histogram is not clear.
-  bool whole;    ///< Each block holds all of it, not a part.
-  bool summed;
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 };
@@ -53,7 +50,7 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64
 }
 
 /// All the cluster's threads call `open`, `survey`, `weigh`, `locate` and `pluck`; one warp of each
-/// block calls `total` and `spot`. Blocks read each other's memory, so a kernel must end with a
+/// block calls `total` and `spots`. Blocks read each other's memory, so a kernel must end with a
 /// cluster barrier.
 ///
 /// Its state is all in shared memory, and the phases that can repeat are not inlined. Otherwise the
@@ -70,16 +67,17 @@ class BlockRow {
     if (threadIdx.x != kSelectThreads - 1) return;
     Slice::describe(row, prefers_last, note_shift, sizeof(SelectionMemory));
     memory().best_key = ~0u, memory().bound_key = 0;
-    memory().whole = memory().summed = false;
   }
 
   __device__ static Shortlist& shortlist() { return memory().search.shortlist; }
   __device__ static Ranking<T> ranking() { return Slice().ranking; }
   __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
 
-  /// `meanwhile` runs while the first loads are in flight.
-  template <bool Roomy, class Meanwhile>
-  __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile) {
+  /// `meanwhile` runs while the first loads are in flight. The first warp of each block passes the
+  /// Survey to `use`, before the closing barrier.
+  template <bool Roomy, class Meanwhile, class Use>
+  __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile,
+                                const Use& use) {
     const Slice slice;
     using Part = Chunk<T>;
     // Every warp guesses the scale from the same sample.
@@ -112,27 +110,21 @@ class BlockRow {
       histogram().sum_octaves();
     }
     cuda::cluster_sync();
-    if (weighs) histogram().merge_octaves(cuda::cluster_size());
-    if (cuda::warp_id() == 0) {
+    if (cuda::warp_id() < 2) {
       const auto keys = load_pack<uint32_t, 2>(
           &cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().best_key));
-      const Pack<uint32_t, 2> merged{cuda::warp_min(keys.at[0]), cuda::warp_max(keys.at[1])};
-      if (cuda::lane_id() == 0) memory().cluster_keys = merged;
+      const uint32_t best_key = cuda::warp_min(keys.at[0]);
+      const float best = to_float(value_of_key<T>(best_key));
+      scale = memory().guessed;
+      if (!weighs || !scale.adopt(best)) scale.factor = 0;
+      if (cuda::warp_id() == 0) {
+        if (threadIdx.x == 0) memory().cluster_best_key = best_key;
+        use(Survey{best, candidates(best_key, cuda::warp_max(keys.at[1])), scale});
+      } else if (scale.factor != 0) {
+        histogram().accumulate(scale, cuda::cluster_size());
+      }
     }
     __syncthreads();
-  }
-
-  /// What the cluster's survey found.
-  __device__ static Survey surveyed() {
-    const uint32_t best_key = memory().cluster_keys.at[0];
-    uint32_t bound = max_of(memory().cluster_keys.at[1], best_key);
-    // Padding looks like -inf, and a NaN hides the maximum of its chunk.
-    if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
-    Survey found{to_float(value_of_key<T>(best_key)),
-                 {Rank{best_key} << ranking().position_bits, ranking().last_of_key(bound)},
-                 memory().guessed};
-    if (!memory().weighed || !found.scale.adopt(found.best)) found.scale.factor = 0;
-    return found;
   }
 
   __device__ __noinline__ static void weigh(const Scale& shared_scale, RankRange range) {
@@ -150,28 +142,21 @@ class BlockRow {
       weigh_chunks(scale, range.last);
     }
     __syncthreads();
-    if (threadIdx.x == 0) memory().weighed = true, memory().whole = whole, memory().summed = false;
+    if (threadIdx.x == 0) memory().weighed = true;
     histogram().sum_octaves();
     whole ? __syncthreads() : cuda::cluster_sync();
-    histogram().merge_octaves(parts());
+    if (cuda::warp_id() == 0) histogram().accumulate(scale, whole ? 1 : cuda::cluster_size());
     __syncthreads();
   }
 
-  __device__ static Weight total(const Scale& scale) {
-    if (!memory().summed) {
-      histogram().accumulate(scale);
-      if (cuda::lane_id() == 0) memory().summed = true;
-      __syncwarp();
-    }
-    return histogram().total();
-  }
+  __device__ static Weight total(const Scale&) { return histogram().total(); }
 
-  __device__ static Spot spot(const Scale& scale, Weight target) {
-    return histogram().spot(scale, parts(), target);
+  __device__ static const Spots& spots(const Scale& scale, Weight a, Weight b) {
+    return histogram().spots(scale, a, b);
   }
 
   __device__ static const Located& locate(const Scale& scale, const Search& search) {
-    return memory().search.template locate<Slice>(scale, search, memory().cluster_keys.at[0]);
+    return memory().search.template locate<Slice>(scale, search, memory().cluster_best_key);
   }
 
   /// For a search in whose range just one element measures anything. Only the thread that has that
@@ -226,7 +211,12 @@ class BlockRow {
     if (publishes) memory().bound_key = ((bound + 1) << kDropped) - 1;
   }
 
-  __device__ static int parts() { return memory().whole ? 1 : cuda::cluster_size(); }
+  __device__ static RankRange candidates(uint32_t best_key, uint32_t bound_key) {
+    uint32_t bound = max_of(bound_key, best_key);
+    // Padding looks like -inf, and a NaN hides the maximum of its chunk.
+    if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
+    return {Rank{best_key} << ranking().position_bits, ranking().last_of_key(bound)};
+  }
 
   __device__ static void weigh_chunks(const Scale& scale, Rank limit) {
     const Slice slice;

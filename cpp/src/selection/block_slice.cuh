@@ -101,8 +101,9 @@ class BlockSlice {
     for (int note = 0; note < notes(); ++note) {
       if (wanted(to_float(notes_[note * kSelectThreads]))) flagged |= 1u << note;
     }
-    for (; flagged != 0; flagged &= flagged - 1) {
-      const int note = __ffs(flagged) - 1;
+    while (flagged != 0) {
+      const int note = 31 - __clz(flagged);  // The last to be read are the likeliest to be cached.
+      flagged ^= 1u << note;
       NGRAMOPS_NO_UNROLL
       for (int step = note << note_shift_; step < min_of((note + 1) << note_shift_, steps());
            ++step) {
@@ -127,10 +128,11 @@ class BlockSlice {
       uint32_t hits = chunk.hits(values_a);
       if (!b.empty()) hits |= chunk.hits(values_b);
       for (; hits != 0; hits &= hits - 1) {
-        const uint32_t i = Part::index_of_hit(__ffs(hits) - 1), position = first + Part::offset(i);
-        const T value = chunk.pick(i);
+        const uint32_t position = first + Part::offset(Part::index_of_hit(__ffs(hits) - 1));
+        if (!row.holds(position)) continue;
+        const T value = row.at(position);
         const Rank rank = ranking.of(value, position);
-        if (row.holds(position) && (a.holds(rank) || b.holds(rank))) sink(value, position, 1);
+        if (a.holds(rank) || b.holds(rank)) sink(value, position, 1);
       }
     });
   }

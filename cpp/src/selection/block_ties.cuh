@@ -23,6 +23,16 @@ class BlockTies {
                                       uint64_t passed, Located& found, Rank* list) {
     const Ties<Slice> ties(key);
     if (counted_ != key) count(ties);
+    if (threadIdx.x < kParts) {
+      uint32_t sum = 0;
+      cuda::read_blocks(cuda::cluster_size(), own_[threadIdx.x], [&](uint32_t n) { sum += n; });
+      through_[threadIdx.x] = cuda::warp_running_sum(sum);
+    } else if (threadIdx.x == kParts) {
+      const uint32_t each = search.measure(scale, ties.value);
+      needed_ = each > 0 ? search.count_to_reach(passed, each) : kNothing;
+      reached_ = passed + needed_ * each;
+    }
+    __syncthreads();
 
     // Each of the first 16 lanes takes a part, so that neighbouring parts go to different warps.
     const int lane = cuda::lane_id(), part = lane % kWarps * kWarps + cuda::warp_id();
@@ -32,9 +42,8 @@ class BlockTies {
     const uint32_t before = groups - group + (part % cuda::kWarpSize ? through_[part - 1] : 0);
     const uint32_t through = groups - group + through_[part];
 
-    const uint32_t each = search.measure(scale, ties.value);
-    if (!search.reaches(passed + uint64_t{total} * each)) return false;
-    const uint32_t needed = search.count_to_reach(passed, each);
+    if (needed_ > total) return false;
+    const auto needed = static_cast<uint32_t>(needed_);
     const uint32_t last = ties.slice.ranking.flip ? total + 1 - needed : needed;
     const uint32_t first = list ? 1 : last;
     const bool wanted = lane < kWarps && before < min_of(through, last) && through >= first;
@@ -43,7 +52,7 @@ class BlockTies {
       const auto take = [&](uint32_t ordinal, uint32_t position) {
         const Rank rank = ties.rank(position);
         if (list) list[ordinal - 1] = rank;
-        if (ordinal == last) found = {rank, passed + uint64_t{needed} * each, list != nullptr};
+        if (ordinal == last) found = {rank, reached_, list != nullptr};
       };
       number(ties, cuda::from_lane(part, source), cuda::from_lane(before, source), first, last,
              take);
@@ -106,13 +115,7 @@ class BlockTies {
                                 if (count > 0) atomicAdd(own_ + (first >> ties.shift), count);
                               });
     cuda::cluster_sync();
-    if (threadIdx.x < kParts) {
-      uint32_t sum = 0;
-      cuda::read_blocks(cuda::cluster_size(), own_[threadIdx.x], [&](uint32_t n) { sum += n; });
-      through_[threadIdx.x] = cuda::warp_running_sum(sum);
-    }
     if (threadIdx.x == 0) counted_ = ties.key;
-    __syncthreads();
   }
 
   /// For one warp. Calls `take(ordinal, position)` for the part's ties that are numbered from
@@ -140,9 +143,10 @@ class BlockTies {
     }
   }
 
-  uint32_t own_[kParts];      ///< This block's count in each part.
-  uint32_t through_[kParts];  ///< The cluster's running count, within each group of 32 parts.
-  uint64_t counted_;          ///< Their key.
+  uint32_t own_[kParts];       ///< This block's count in each part.
+  uint32_t through_[kParts];   ///< The cluster's running count, within each group of 32 parts.
+  uint64_t counted_;           ///< Their key.
+  uint64_t needed_, reached_;  ///< How many ties the search takes, and its measure then.
 };
 
 }  // namespace ngramops::detail

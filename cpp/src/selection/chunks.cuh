@@ -59,19 +59,6 @@ struct Chunk {
       return to_float(from_bits<T>(word >> 16 * (i % kPerWord)));
   }
 
-  /// For any `i`.
-  __device__ T pick(uint32_t i) const {
-    Chunk left = *this;
-#pragma unroll
-    for (int half = kWords / 2; half > 0; half /= 2) {
-#pragma unroll
-      for (int w = 0; w < kWords / 2; ++w) {
-        if (w < half) left.words[w] = i / kPerWord & half ? left.words[w + half] : left.words[w];
-      }
-    }
-    return from_bits<T>(left.words[0] >> 16 * (i % kPerWord));
-  }
-
   /// NaN if any element is.
   __device__ T max(int count = kWords) const {
     uint32_t even = words[0], odd = words[1];

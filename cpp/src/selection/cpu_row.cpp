@@ -99,6 +99,7 @@ Spot CpuRow::spot(const Scale& scale, Weight target) const {
   Spot spot{.drop = scale.drop(octave), .above = depth ? running_[depth - 1] : 0};
   for (spot.bin = (octave + 1) * kBinsPerOctave - 1;; --spot.bin) {
     spot.multiplier = scale.multiplier(spot.bin);
+    spot.least = scale.least_mantissa(spot.bin);
     spot.mantissas = bins_[spot.bin];
     if (spot.through(spot.mantissas) >= target || spot.bin % kBinsPerOctave == 0) return spot;
     spot.before += spot.mantissas * spot.multiplier;

@@ -24,7 +24,9 @@ class CpuRow {
   Survey survey(const void* row, const SurveyPlan& plan);
   void weigh(const Scale& scale, RankRange range);
   Weight total(const Scale&) const { return running_[kOctaves - 1]; }
-  Spot spot(const Scale& scale, Weight target) const;
+  Spots spots(const Scale& scale, Weight a, Weight b) const {
+    return {spot(scale, a), spot(scale, b)};
+  }
   Located locate(const Scale& scale, const Search& search);
 
   Shortlist& shortlist() { return shortlist_; }
@@ -33,6 +35,8 @@ class CpuRow {
   std::span<Rank> members(RankRange range, RankRange next = {});
 
  private:
+  Spot spot(const Scale& scale, Weight target) const;
+
   int64_t width_, maxima_count_;
   DType dtype_;
   Ranking<float> ranking_;

@@ -6,7 +6,7 @@
 //   survey(...)            reads the row
 //   weigh(scale, range)    builds the histogram of those ranks
 //   total(scale)           its weight
-//   spot(scale, target)    its bin where the running weight reaches `target`; after `total`
+//   spots(scale, a, b)     its bins where the running weight reaches each target
 //   locate(scale, search)  the element itself
 //   shortlist()            the ranks that a search put in order, and room for as many weights
 #pragma once
@@ -33,10 +33,13 @@ struct Survey {
 /// A bin of the histogram.
 struct Spot {
   uint32_t bin, multiplier;
+  uint32_t least;  ///< Scale::least_mantissa.
   int drop;
   uint64_t mantissas;  ///< Their sum.
   Weight above;        ///< Of the higher octaves.
   uint64_t before;     ///< Of its octave's higher bins, before the drop.
+
+  NGRAMOPS_HOST_DEVICE bool holds_one() const { return mantissas < 2 * least; }
 
   /// The running weight after that much of the bin.
   NGRAMOPS_HOST_DEVICE Weight through(uint64_t taken) const {
@@ -47,6 +50,10 @@ struct Spot {
   NGRAMOPS_HOST_DEVICE uint64_t lacking(Weight target) const {
     return ((target - above) << drop) - before;
   }
+};
+
+struct Spots {
+  Spot a, b;
 };
 
 /// A search by count for at most this many also puts them in order.
@@ -68,9 +75,8 @@ struct Search {
     return measure * multiplier >= target;
   }
   /// How many elements that measure `each` must follow `passed` to reach the target.
-  NGRAMOPS_HOST_DEVICE uint32_t count_to_reach(uint64_t passed, uint32_t each) const {
-    return static_cast<uint32_t>(
-        ceil_div(target - passed * multiplier, uint64_t{each} * multiplier));
+  NGRAMOPS_HOST_DEVICE uint64_t count_to_reach(uint64_t passed, uint32_t each) const {
+    return ceil_div(target - passed * multiplier, uint64_t{each} * multiplier);
   }
   NGRAMOPS_HOST_DEVICE bool shortlists() const { return bin == kCount && target <= kShortlist; }
 

@@ -171,9 +171,11 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   take_turn();
-  row.template survey<false>({.top_k = args.k}, [] {});
-  if (threadIdx.x == 0) search = {row.surveyed().candidates, static_cast<uint64_t>(args.k)};
-  __syncthreads();
+  row.template survey<false>(
+      {.top_k = args.k}, [] {},
+      [&](const Survey& survey) {
+        if (threadIdx.x == 0) search = {survey.candidates, static_cast<uint64_t>(args.k)};
+      });
   const bool lists = args.k <= kShortlist && !args.by_position;
   for (bool again = lists;; again = false) {
     const Located& found = row.locate(SelectionMemory::get().guessed, search);

@@ -41,13 +41,13 @@ __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
   return __reduce_add_sync(kAllLanes, value);
 }
 
-/// The sum over this lane and those below it.
-template <class T>
+/// The sum over this lane and those below it, within each group of `Width` lanes.
+template <int Width = kWarpSize, class T>
 __device__ __forceinline__ T warp_running_sum(T value) {
 #pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) {
-    const T below = __shfl_up_sync(kAllLanes, value, step);
-    if (lane_id() >= step) value += below;
+  for (int step = 1; step < Width; step *= 2) {
+    const T below = __shfl_up_sync(kAllLanes, value, step, Width);
+    if (lane_id() % Width >= step) value += below;
   }
   return value;
 }
@@ -131,14 +131,15 @@ __device__ __forceinline__ void read_blocks(int blocks, const T& variable, const
   if constexpr (Count < kMaxCluster) {
     if (blocks > Count) return read_blocks<2 * Count>(blocks, variable, use);
   }
-  MemoryWord<sizeof(T)> copies[Count];
+  struct Copy {
+    MemoryWord<alignof(T)> words[sizeof(T) / alignof(T)];
+  } copies[Count];
+  const auto& own = reinterpret_cast<const Copy&>(variable);
 #pragma unroll
-  for (int block = 0; block < Count; ++block) {
-    const auto& own = reinterpret_cast<const MemoryWord<sizeof(T)>&>(variable);
-    copies[block] = Count == 1 ? own : in_block(block, const_cast<MemoryWord<sizeof(T)>&>(own));
-  }
+  for (int block = 0; block < Count; ++block)
+    copies[block] = Count == 1 ? own : in_block(block, const_cast<Copy&>(own));
 #pragma unroll
-  for (const auto& copy : copies) use(bit_cast<T>(copy));
+  for (const Copy& copy : copies) use(bit_cast<T>(copy));
 }
 
 /// A warp as a team; core/serial_team.h describes the interface.
