@@ -73,6 +73,15 @@ NGRAMOPS_HOST_DEVICE int bit_width(uint64_t value) {
 #endif
 }
 
+/// Its index. `bits` must not be 0.
+NGRAMOPS_HOST_DEVICE int lowest_bit(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __ffs(bits) - 1;
+#else
+  return __builtin_ctz(bits);
+#endif
+}
+
 NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
 #ifdef __CUDA_ARCH__
   return __umul64hi(a, b);

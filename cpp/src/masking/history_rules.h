@@ -42,20 +42,18 @@ struct BanRepeats {
     const int32_t context = static_cast<int32_t>(order) - 1, oldest = history.length - span;
     const uint32_t bits = tile.encode(-kInfinity);
     int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
-    const auto is_new = [&](int32_t, int32_t token) {
-      return (token != banned) & tile.holds(token);
-    };
     with_scan<Team>(history, [&](auto scan) {
-      const auto ban = [&](int32_t i, int32_t token) {
-        if (exempt_count > 0 && spared.has(token)) return;
+      const auto last = scan.ids[scan.length - 1];
+      const int back = context > 0;
+      const auto may_repeat = [&](const auto* id) {
+        return ((id[-back] == last) | !back) & (*id != banned);
+      };
+      scan.for_each(oldest + context, may_repeat, [&](int32_t i, int32_t token) {
+        if (token == banned || !tile.holds(token) || (exempt_count > 0 && spared.has(token)))
+          return;
         if (scan.suffix_match(i, context) < context) return;
         tile.store(token, bits);
         banned = token;
-      };
-      if (context > 0) return scan.for_each_follower(oldest + context, false, is_new, ban);
-      scan.ids += oldest, scan.length = span;
-      scan.for_each([&](int32_t i, int32_t token) {
-        if (is_new(i, token)) ban(i, token);
       });
     });
   }
@@ -107,14 +105,14 @@ struct ApplyPenalties {
             if (current >= 0) Team::fetch_add(tally.word_of(current), run);
           };
           const auto count = [&](int32_t i, int32_t token) {
-            if (!part.holds(token)) return;
             if (token != current) {
               flush();
               current = token, run = 0;
             }
             run += i >= uncounted;
           };
-          with_scan<Team>(history, [&](auto scan) { scan.for_each(count); });
+          const auto in_part = [&](const auto* id) { return part.holds(as_token(*id)); };
+          with_scan<Team>(history, [&](auto scan) { scan.for_each(0, in_part, count); });
           flush();
         },
         [&](float logit, uint32_t count) {
@@ -155,12 +153,16 @@ struct ProposeDraft {
     // Each member goes from the preferred end, so only a longer match replaces the one it holds.
     int32_t best = min_n - 1, best_end = -1;
     with_scan<Team>(history, [&](auto scan) {
-      const auto may_be_longer = [&](int32_t end, int32_t) { return best < min_of(max_n, end); };
-      scan.for_each_follower(1, latest, may_be_longer, [&](int32_t end, int32_t) {
-        if (scan[end - 1 - best] != scan[scan.length - 1 - best]) return;
-        const int32_t matched = scan.suffix_match(end, min_of(max_n, end));
+      const auto last = scan.ids[scan.length - 1];
+      const auto follows_last = [&](const auto* id) { return (id[-1] == last) & (best < max_n); };
+      const auto consider = [&](int32_t end, int32_t) {
+        const int32_t limit = min_of(max_n, end);
+        if (best >= limit || scan[end - 1 - best] != scan[scan.length - 1 - best]) return;
+        const int32_t matched = scan.suffix_match(end, limit);
         if (matched > best) best = matched, best_end = end;
-      });
+      };
+      latest ? scan.template for_each<true>(1, follows_last, consider)
+             : scan.for_each(1, follows_last, consider);
     });
     const uint32_t preference = latest ? ~best_end : best_end;
     const uint64_t winner = Team::min(

@@ -9,51 +9,29 @@ namespace ngramops::detail {
 template <class Team, class Id>
 struct HistoryScan {
   static constexpr int kAhead = Team::kLoadsAhead;
-
   const Id* ids;
   int32_t length;
 
   NGRAMOPS_TEAM int32_t operator[](int32_t i) const { return as_token(ids[i]); }
 
-  /// Calls `visit(i, token)` for each token.
-  template <class Visit>
-  NGRAMOPS_TEAM void for_each(const Visit& visit) const {
-    for (int32_t first = Team::rank(); first < length; first += kAhead * Team::size()) {
-      const auto place = [&](int i) { return first + i * Team::size(); };
-      int32_t tokens[kAhead];
-      NGRAMOPS_UNROLL
-      for (int i = 0; i < kAhead; ++i) tokens[i] = (*this)[min_of(place(i), length - 1)];
-      NGRAMOPS_UNROLL
-      for (int i = 0; i < kAhead; ++i) {
-        if (place(i) < length) visit(place(i), tokens[i]);
-      }
-    }
-  }
-
-  /// Calls `visit(i, token)` for each token from `begin` on that follows one like the last. Each
-  /// member goes up, or down if `backwards`. `wanted(i, token)` is a quick test that comes first.
-  template <class Wanted, class Visit>
-  NGRAMOPS_TEAM void for_each_follower(int32_t begin, bool backwards, const Wanted& wanted,
-                                       const Visit& visit) const {
-    const int32_t last = (*this)[length - 1], count = length - begin;
-    const int32_t origin = backwards ? length - 1 : begin, direction = backwards ? -1 : 1;
-    for (int32_t first = Team::rank(); first < count; first += kAhead * Team::size()) {
-      const auto place = [&](int i) {
-        return origin + direction * min_of(first + i * Team::size(), count - 1);
-      };
-      uint32_t matches = 0;
+  /// Calls `visit(i, token)` for each token from `begin` on that passes `wanted(pointer to it)`, a
+  /// quick test with no branch. Each member goes up, or down if `Backwards`.
+  template <bool Backwards = false, class Wanted, class Visit>
+  NGRAMOPS_TEAM void for_each(int32_t begin, const Wanted& wanted, const Visit& visit) const {
+    constexpr int kStep = 32;  // Between the tokens that a member loads together.
+    const int32_t count = length - begin;
+    const auto place = [&](int32_t n) { return Backwards ? length - 1 - n : begin + n; };
+    int32_t first = Team::rank() / kStep * kStep * kAhead + Team::rank() % kStep;
+    for (; first < count; first += kAhead * Team::size()) {
+      uint32_t passing = 0;
       NGRAMOPS_UNROLL
       for (int i = 0; i < kAhead; ++i) {
-        const bool follows = (*this)[place(i) - 1] == last;
-        matches |= uint32_t{follows && first + i * Team::size() < count} << i;
+        if (wanted(ids + place(min_of(first + i * kStep, count - 1)))) passing |= 1u << i;
       }
-      if (matches == 0) continue;
-      NGRAMOPS_UNROLL
-      for (int i = 0; i < kAhead; ++i)
-        matches &= ~(uint32_t{!wanted(place(i), (*this)[place(i)])} << i);
-      for (; matches != 0; matches &= matches - 1) {
-        const int32_t i = place(bit_width(matches & (0 - matches)) - 1);
-        if (wanted(i, (*this)[i])) visit(i, (*this)[i]);
+      for (; passing != 0; passing &= passing - 1) {
+        const int32_t n = first + lowest_bit(passing) * kStep;
+        if (n >= count) break;
+        visit(place(n), (*this)[place(n)]);
       }
     }
   }

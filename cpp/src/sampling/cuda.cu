@@ -99,9 +99,11 @@ __device__ Rank choose() {
     if (chooser.task() == Chooser::Task::kWeigh) {
       BlockRow<T>::weigh(chooser.scale(), chooser.to_weigh());
     } else if (chooser.task() == Chooser::Task::kLocate) {
+      const bool draws = chooser.is_drawing();
       const Located& found = BlockRow<T>::locate(chooser.scale(), chooser.search());
-      // Once the barrier is passed, the first warp may change the chooser.
-      if (__syncthreads_or(threadIdx.x == 0 && chooser.is_drawn(found))) return found.rank;
+      if (!draws) continue;
+      if (chooser.is_drawn(found)) return found.rank;
+      __syncthreads();  // Before the first warp changes the chooser.
     } else {
       return chooser.last();
     }
@@ -123,19 +125,19 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
 
   // Numbers are settled while the prior kernel runs.
   const bool early = !args.settles_from_arrays();
-  if (!early) {
-    take_turn();
-    for (int step = 0; step < (Roomy ? 3 : 1); ++step) {
-      const int warp = step * kSelectThreads / kWarpSize + warp_id();
-      scores.prefetch((warp * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
-    }
+  if (!early) take_turn();
+  // The last warp, which has the least of the row, settles them while the others ask for it.
+  const bool settles = threadIdx.x == kSelectThreads - 1;
+  for (int step = 0; step < (Roomy ? 3 : 1) && !early && warp_id() < kSelectWarps - 1; ++step) {
+    const int warp = step * kSelectWarps + warp_id();
+    scores.prefetch((warp * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
   }
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
-  if (threadIdx.x == 0 && (leads || !relayed)) args.settle(b, job);
+  if (settles && (leads || !relayed)) args.settle(b, job);
   if (relayed) [[unlikely]] {
     cluster_sync();
-    if (threadIdx.x == 0 && !leads) job = in_block(0, job);
+    if (settles && !leads) job = in_block(0, job);
     cluster_sync();
   }
   __syncthreads();
@@ -146,7 +148,7 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     row.template survey<Roomy>(
         job.request.survey_plan(),
         [&] {
-          if (threadIdx.x == kSelectThreads - 1) args.draw(b, job);
+          if (settles) args.draw(b, job);
         },
         [&](const Survey& survey) {
           Decisions::chooser(lane_id()) = Chooser(row, job.request, survey);

@@ -89,9 +89,11 @@ class Chooser {
   NGRAMOPS_HOST_DEVICE const Search& search() const { return search_; }
   NGRAMOPS_HOST_DEVICE Rank last() const { return last_; }
 
+  NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
+
   /// Whether the result of the current search is the drawn token.
   NGRAMOPS_HOST_DEVICE bool is_drawn(const Located& found) const {
-    return step_ == kDraw && spot_.through(found.through) >= enough_;
+    return is_drawing() && spot_.through(found.through) >= enough_;
   }
 
   /// Goes on to the next task, which is also the first unless the request starts with top-k.

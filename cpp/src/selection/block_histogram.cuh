@@ -26,6 +26,8 @@ class BlockHistogram {
     carry(level, atomicAdd(sums_ + level.bin, level.mantissa));
   }
 
+  /// Only probabilities are checked for carries here. For logits a carry takes 45,000 tokens in one
+  /// bin, and waiting for each sum costs more than weighing those rare rows again: see `Balance`.
   template <Source kSource, class T>
   __device__ void add(const Chunk<T>& chunk, bool uniform, const Scale& scale) {
     const auto level_of = [&](int i) { return scale.level<kSource>(chunk[i], cuda::lane_id()); };
@@ -40,17 +42,35 @@ class BlockHistogram {
         earlier[i] = atomicAdd(sums_ + level.bin, level.mantissa);
         highest = max_of(highest, earlier[i]);
       }
-      if (highest < 0xff000000) [[likely]]
-        continue;  // Mantissas are below 2^24.
+      // Mantissas are below 2^24.
+      if (kSource == Source::kProbabilities && highest >= 0xff000000) [[unlikely]] {
 #pragma unroll
-      for (int i = 0; i < kGroup; ++i) carry(level_of(first + i), earlier[i]);
+        for (int i = 0; i < kGroup; ++i) carry(level_of(first + i), earlier[i]);
+      }
     }
+  }
+
+  /// What the sums of logits hold beyond the least mantissa of each, in units of 2^12. Over a block
+  /// that is less than half of one carry, so it falls below kLost if a carry was dropped.
+  struct Balance {
+    static constexpr uint32_t kFewestToCarry = (uint64_t{1} << 32) / (Scale::kChordBase + 2048);
+    static constexpr uint32_t kMostLogits = 1 << 20;
+    static constexpr int32_t kLost = -(1 << 18);
+  };
+
+  /// This thread's part of the Balance, when it has added `count` logits. After a barrier.
+  __device__ int32_t balance(uint32_t count) const {
+    const auto sums = load_pack<uint32_t, kEach>(sums_ + kEach * threadIdx.x);
+    const auto carries = load_pack<uint32_t, kEach / 2>(carries_ + kEach / 2 * threadIdx.x);
+    uint64_t held = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) held += joined(i, sums.at[i], carries.at[i / 2]);
+    return static_cast<int32_t>((held >> 12) - (uint64_t{count} * Scale::kChordBase >> 12));
   }
 
   /// After a barrier that follows the adding.
   __device__ void sum_octaves() {
-    constexpr int kEach = kBins / kSelectThreads, kSharing = kBinsPerOctave / kEach;
-
+    constexpr int kSharing = kBinsPerOctave / kEach;
     const uint32_t first = kEach * threadIdx.x;
     const auto low = load_pack<uint32_t, kEach>(sums_ + first);
     const auto high = load_pack<uint32_t, kEach / 2>(carries_ + first / 2);
@@ -135,6 +155,7 @@ class BlockHistogram {
   }
 
  private:
+  static constexpr int kEach = kBins / kSelectThreads;
   using Pair = Pack<uint32_t, 2>;
   struct Octaves {
     uint64_t lower, upper;

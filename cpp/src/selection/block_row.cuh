@@ -15,8 +15,11 @@ struct SelectionMemory {
   static constexpr int kGroups = kSelectThreads / 4;
   BlockHistogram histogram;
   BlockSearch search;
-  alignas(8) uint32_t best_key;
-  uint32_t bound_key;
+  /// What the blocks of a cluster tell each other after the first pass.
+  struct alignas(16) Report {
+    uint32_t best_key, bound_key;
+    int32_t balance;
+  } report;
   uint32_t cluster_best_key;
   Scale guessed;
   alignas(16) uint32_t groups[kGroups];
@@ -66,7 +69,7 @@ class BlockRow {
     memory().search.clear();
     if (threadIdx.x != kSelectThreads - 1) return;
     Slice::describe(row, prefers_last, note_shift, sizeof(SelectionMemory));
-    memory().best_key = ~0u, memory().bound_key = 0;
+    memory().report = {~0u, 0, 0};
   }
 
   __device__ static Shortlist& shortlist() { return memory().search.shortlist; }
@@ -95,7 +98,10 @@ class BlockRow {
       const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
       scale = Scale::around(seen > -kInfinity ? seen : 0, plan.factor, false);
     }
-    const bool weighs = plan.factor > 0 && scale.source != Source::kFarLogits;
+    using Balance = BlockHistogram::Balance;
+    const uint32_t most_logits = guesses ? slice.most_steps() * kSelectThreads * Part::kSize : 0;
+    const bool weighs = plan.factor > 0 && scale.source != Source::kFarLogits &&
+                        most_logits <= Balance::kMostLogits;
     if (threadIdx.x == 0) memory().guessed = scale, memory().weighed = weighs;
     const T top = slice.template scan<Roomy>(first, [&](const Part& chunk, bool uniform) {
       if (!weighs) return;
@@ -103,23 +109,29 @@ class BlockRow {
                          : histogram().template add<Source::kLogits>(chunk, uniform, scale);
     });
     const uint32_t key = cuda::warp_min(key_or_nan(top));
-    if (cuda::lane_id() == 0) atomicMin(&memory().best_key, key);
+    if (cuda::lane_id() == 0) atomicMin(&memory().report.best_key, key);
     if (plan.top_k > 1) bound_candidates(slice, plan.top_k, top);
     if (weighs) {
       __syncthreads();
       histogram().sum_octaves();
+      if (most_logits > Balance::kFewestToCarry) {
+        const int32_t balance = cuda::warp_sum(histogram().balance(slice.steps() * Part::kSize));
+        if (cuda::lane_id() == 0) atomicAdd(&memory().report.balance, balance);
+      }
     }
     cuda::cluster_sync();
     if (cuda::warp_id() < 2) {
-      const auto keys = load_pack<uint32_t, 2>(
-          &cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().best_key));
-      const uint32_t best_key = cuda::warp_min(keys.at[0]);
+      const auto& theirs =
+          cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().report);
+      const auto report = bit_cast<SelectionMemory::Report>(load_pack(&theirs.best_key));
+      const uint32_t best_key = cuda::warp_min(report.best_key);
+      const bool lost = __any_sync(cuda::kAllLanes, report.balance < Balance::kLost);
       const float best = to_float(value_of_key<T>(best_key));
       scale = memory().guessed;
-      if (!weighs || !scale.adopt(best)) scale.factor = 0;
+      if (!weighs || lost || !scale.adopt(best)) scale.factor = 0;
       if (cuda::warp_id() == 0) {
         if (threadIdx.x == 0) memory().cluster_best_key = best_key;
-        use(Survey{best, candidates(best_key, cuda::warp_max(keys.at[1])), scale});
+        use(Survey{best, candidates(best_key, cuda::warp_max(report.bound_key)), scale});
       } else if (scale.factor != 0) {
         histogram().accumulate(scale, cuda::cluster_size());
       }
@@ -208,7 +220,7 @@ class BlockRow {
         if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
       }
     }
-    if (publishes) memory().bound_key = ((bound + 1) << kDropped) - 1;
+    if (publishes) memory().report.bound_key = ((bound + 1) << kDropped) - 1;
   }
 
   __device__ static RankRange candidates(uint32_t best_key, uint32_t bound_key) {

@@ -52,7 +52,7 @@ class BlockSearch {
 
  private:
   static constexpr int kDigits = 256;
-  static constexpr int kWarps = kSelectThreads / cuda::kWarpSize;
+
   static constexpr uint32_t kListed = BlockList::kCapacity;
   static constexpr uint32_t kFew = 48, kFewToList = kShortlist + kShortlist / 4;
 
@@ -136,7 +136,7 @@ class BlockSearch {
     cuda::cluster_sync();
     uint64_t own = 0;
     if (threadIdx.x < kDigits) {
-      cuda::read_blocks(cuda::cluster_size(), keys_[cuda::lane_id() % kWarps],
+      cuda::read_blocks(cuda::cluster_size(), keys_[cuda::lane_id() % kSelectWarps],
                         [&](Pack<uint32_t, 2> keys) {
                           greatest = max_of(greatest, keys.at[0]),
                           least_inverse = max_of(least_inverse, keys.at[1]);
@@ -214,7 +214,8 @@ class BlockSearch {
   Located found_;
   Rank few_[kFewToList];
   uint32_t few_measures_[kFewToList];
-  Pack<uint32_t, 2> keys_[kWarps];  ///< Of each warp: the greatest, and the inverse of the least.
+  Pack<uint32_t, 2>
+      keys_[kSelectWarps];  ///< Of each warp: the greatest, and the inverse of the least.
   uint32_t few_count_;
 };
 

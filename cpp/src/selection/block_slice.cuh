@@ -40,6 +40,8 @@ class BlockSlice {
   __device__ int steps() const {
     return first_ < row.end ? ((row.end - 1 - first_) >> stride_bits_) + 1 : 0;
   }
+  /// No thread of the cluster has more steps.
+  __device__ uint32_t most_steps() const { return (row.end >> stride_bits_) + 1; }
   __device__ uint32_t first_of(int step) const { return first_ + (step << stride_bits_); }
 
   /// The maximum of at least that step's chunk.

@@ -35,10 +35,11 @@ class BlockTies {
     __syncthreads();
 
     // Each of the first 16 lanes takes a part, so that neighbouring parts go to different warps.
-    const int lane = cuda::lane_id(), part = lane % kWarps * kWarps + cuda::warp_id();
-    const uint32_t group = lane < kWarps && lane % 2 ? through_[lane * kWarps + kWarps - 1] : 0;
+    const int lane = cuda::lane_id(), part = lane % kSelectWarps * kSelectWarps + cuda::warp_id();
+    const uint32_t group =
+        lane < kSelectWarps && lane % 2 ? through_[lane * kSelectWarps + kSelectWarps - 1] : 0;
     const uint32_t groups = cuda::warp_running_sum(group);
-    const uint32_t total = cuda::from_lane(groups, kWarps - 1);
+    const uint32_t total = cuda::from_lane(groups, kSelectWarps - 1);
     const uint32_t before = groups - group + (part % cuda::kWarpSize ? through_[part - 1] : 0);
     const uint32_t through = groups - group + through_[part];
 
@@ -46,7 +47,7 @@ class BlockTies {
     const auto needed = static_cast<uint32_t>(needed_);
     const uint32_t last = ties.slice.ranking.flip ? total + 1 - needed : needed;
     const uint32_t first = list ? 1 : last;
-    const bool wanted = lane < kWarps && before < min_of(through, last) && through >= first;
+    const bool wanted = lane < kSelectWarps && before < min_of(through, last) && through >= first;
     for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, wanted); lanes != 0; lanes &= lanes - 1) {
       const int source = __ffs(lanes) - 1;
       const auto take = [&](uint32_t ordinal, uint32_t position) {
@@ -62,7 +63,7 @@ class BlockTies {
   }
 
  private:
-  static constexpr int kWarps = kSelectThreads / cuda::kWarpSize, kParts = kWarps * kWarps;
+  static constexpr int kParts = kSelectWarps * kSelectWarps;
   static constexpr uint64_t kNothing = ~uint64_t{0};
 
   /// The elements of one key, in a row that is cut into kParts parts of whole warp spans.

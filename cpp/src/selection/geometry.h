@@ -6,6 +6,7 @@
 namespace ngramops::detail {
 
 inline constexpr int kSelectThreads = 512;
+inline constexpr int kSelectWarps = kSelectThreads / 32;
 inline constexpr int kSelectBlocksResident = 2;
 inline constexpr int kChunkBytes = 64;  ///< What a thread loads in one step.
 
