@@ -73,6 +73,28 @@ def test_every_kind_of_row_follows_the_oracle(device, rng, vocab, count, dtype):
     check_cases(device, logit_rows(vocab, dtype), Cases(rng, count))
 
 
+def near_a_boundary(rng, row, top_p, count):
+    """Draws that fall within 1e-7 to 1e-2 of where one of the first tokens ends."""
+    running = np.cumsum(np.exp(np.sort(row.astype(np.float64))[::-1] - float(row.max())))
+    last = min(np.searchsorted(running, top_p * running[-1]), len(row) - 1)
+    ranks = np.minimum((300 ** rng.uniform(0, 1, count)).astype(int) - 1, last)
+    errors = rng.choice([-1, 1], count) * 10 ** rng.uniform(-7, -2, count)
+    return np.float32(running[ranks] / running[last] * (1 + errors)).clip(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("top_p", "count"), [(0.9, 60), *(pytest.param(p, 3000, marks=heavy) for p in (0.5, 0.9, 1))]
+)
+@pytest.mark.parametrize("kind", ["llm", "flat", "three values", "plus 1000", "99% -inf"])
+def test_shortcuts_to_a_token_change_no_draw(device, rng, kind, top_p, count):
+    """With log-probabilities, the row's weight is never estimated, and the cut is never skipped."""
+    [row] = logit_rows(1500, np.float32, [kind])
+    uniform = near_a_boundary(rng, row, top_p, count)
+    logits, arguments = device.put(row).expand(count, -1), {"top_p": top_p, "uniform": uniform}
+    expected, *_ = device.run(ngramops.sample_with_log_probs, logits, **arguments)
+    assert_same(device.run(ngramops.sample, logits, **arguments), expected, uniform.__getitem__)
+
+
 @heavy
 def test_real_logits_follow_the_oracle_and_give_the_cpus_tokens(device, rng):
     pool = np.load(Path(__file__).parents[1] / "data" / "smollm2_logits.npz")["logits"]

@@ -2,13 +2,18 @@
 
 #include "core/thread_pool.h"
 #include "sampling/args.h"
-#include "selection/cpu_row.h"
+#include "sampling/cpu_estimate.h"
 
 namespace ngramops::detail {
 namespace {
 
 Choice choose(CpuRow& row, const void* scores, const Request& request) {
-  Chooser chooser(row, request, row.survey(scores, request.survey_plan()));
+  const bool estimates = may_draw_by_estimate(request);
+  const Survey survey = row.survey(scores, request.survey_plan(), estimates);
+  if (estimates) {
+    if (const auto choice = draw_by_estimate(row, request, survey.best)) return *choice;
+  }
+  Chooser chooser(row, request, survey);
   Located found{};
   if (!request.starts_with_top_k()) chooser.advance(row, request, found);
   for (; chooser.task() != Chooser::Task::kNone; chooser.advance(row, request, found)) {

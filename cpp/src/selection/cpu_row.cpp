@@ -1,6 +1,7 @@
 #include "selection/cpu_row.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "selection/cpu_simd.h"
 
@@ -16,7 +17,7 @@ CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
       positions_(std::make_unique_for_overwrite<uint32_t[]>(width)),
       bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)) {}
 
-Survey CpuRow::survey(const void* row, const SurveyPlan& plan) {
+Survey CpuRow::survey(const void* row, const SurveyPlan& plan, bool estimates) {
   values_ = dtype_ == DType::kFloat32 ? static_cast<const float*>(row) : widened_.get();
   if (dtype_ != DType::kFloat32) {
     with_simd_level(
@@ -25,23 +26,36 @@ Survey CpuRow::survey(const void* row, const SurveyPlan& plan) {
   held_[0] = held_[1] = {};
   last_usable_ = ranking_.last_above(plan.floor());
 
-  float best = 0;
-  // The kth largest of a few times k groups' maxima is a close lower bound on the kth value.
-  const int64_t groups = round_up<int64_t>(4 * int64_t{plan.top_k} + 1, kTileColumns);
-  groups_.resize(std::min(groups, maxima_count_));
-  const bool has_nan = with_simd_level([&](auto level) {
-    using Kernels = SelectionKernels<level>;
-    const bool unordered = Kernels::column_maxima(values_, width_, maxima_.get());
-    best = Kernels::fold(maxima_.get(), maxima_count_, std::ssize(groups_), groups_.data());
-    return unordered;
+  // Weights are estimated relative to the first tile's best, which is seldom far below the row's.
+  float origin = -kInfinity;
+  for (int at = 0; estimates && at < std::min<int64_t>(width_, kTileSize); ++at)
+    origin = max_of(origin, values_[at]);
+  if (origin == -kInfinity) origin = 0;
+  const RowSummary summary = with_simd_level([&](auto level) {
+    return SelectionKernels<level>::summarize(values_, width_, origin, estimates ? plan.factor : 0,
+                                              maxima_.get());
   });
-  float bound = plan.top_k <= 1 ? best : -kInfinity;
-  if (plan.top_k > 1 && plan.top_k <= std::ssize(groups_)) {
+  best_ = summary.best;
+  const double octaves = (static_cast<double>(best_) - origin) * plan.factor;
+  estimated_weight_ = estimates && !summary.has_nan && std::abs(octaves) < 60
+                          ? summary.powers * std::exp2(-octaves)
+                          : kNaN;
+  return {summary.has_nan ? kNaN : best_, candidates(plan.top_k), {}};
+}
+
+RankRange CpuRow::candidates(int32_t count) {
+  // The kth largest of a few times k groups' maxima is a close lower bound on the kth value.
+  const int64_t groups =
+      std::min(round_up<int64_t>(4 * int64_t{count} + 1, kTileColumns), maxima_count_);
+  float bound = count <= 1 ? best_ : -kInfinity;
+  if (count > 1 && count <= groups) {
+    groups_.resize(groups);
     bound = with_simd_level([&](auto level) {
-      return SelectionKernels<level>::kth_largest(groups_.data(), std::ssize(groups_), plan.top_k);
+      SelectionKernels<level>::fold(maxima_.get(), maxima_count_, groups, groups_.data());
+      return SelectionKernels<level>::kth_largest(groups_.data(), groups, count);
     });
   }
-  return {has_nan ? kNaN : best, ranking_.covering({bound == -kInfinity ? kNaN : bound, best}), {}};
+  return ranking_.covering({bound == -kInfinity ? kNaN : bound, best_});
 }
 
 std::span<Rank> CpuRow::members(RankRange range, RankRange next) {

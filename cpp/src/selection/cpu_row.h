@@ -21,7 +21,13 @@ class CpuRow {
   const Ranking<float>& ranking() const { return ranking_; }
   static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
 
-  Survey survey(const void* row, const SurveyPlan& plan);
+  Survey survey(const void* row, const SurveyPlan& plan, bool estimates = false);
+
+  /// After a survey that `estimates`: the logits' weight in units of the best one's, within 2e-4,
+  /// or NaN.
+  double estimated_weight() const { return estimated_weight_; }
+  /// After a survey: the first `count` ranks are among these.
+  RankRange candidates(int32_t count);
   void weigh(const Scale& scale, RankRange range);
   Weight total(const Scale&) const { return running_[kOctaves - 1]; }
   Spots spots(const Scale& scale, Weight a, Weight b) const {
@@ -47,6 +53,8 @@ class CpuRow {
   std::vector<Rank> members_;
 
   const float* values_ = nullptr;
+  float best_ = 0;
+  double estimated_weight_ = 0;
   Rank last_usable_ = 0;
   RankRange held_[2];
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.

@@ -20,6 +20,49 @@ template <class Body>
   body(padded, first);
 }
 
+/// 2 to the power of `x`, within 1.1e-4, for `x` from -120 to 120.
+FloatVector rough_power(FloatVector x) {
+  using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
+  const FloatVector shifted = x + 0x1.8p23f;  // Its low bits are the nearest integer.
+  const FloatVector rest = x - (shifted - 0x1.8p23f);
+  const FloatVector power = ((0.05500893f * rest + 0.24221096f) * rest + 0.69328293f) * rest + 1;
+  return bit_cast<FloatVector>(bit_cast<Words>(power) + (bit_cast<Words>(shifted) << 23));
+}
+
+template <bool kSums>
+RowSummary summarize_as(const float* values, int64_t count, float origin, float factor,
+                        float* maxima) {
+  using DoubleVector [[gnu::vector_size(2 * kVectorBytes)]] = double;
+  uint32_t unordered = 0;
+  FloatVector best = splat(-kInfinity);
+  DoubleVector powers{};
+  const auto power = [&](FloatVector x) {
+    return rough_power(greater_of((x - origin) * factor, splat(-120)));
+  };
+  for_each_tile(values, count, [&](const float* tile, int64_t first) {
+    for (int part = 0; part < kParts; ++part) {
+      FloatVector even = splat(-kInfinity), odd = even, sum{};
+#pragma GCC unroll 8
+      for (int at = part * kLanes; at < kTileSize; at += 2 * kTileColumns) {
+        const FloatVector a = load_vector(tile + at), b = load_vector(tile + at + kTileColumns);
+        even = greater_of(a, even);
+        odd = greater_of(b, odd);
+        unordered |= lanes_unordered(a, b);
+        if (kSums) sum += power(a) + power(b);
+      }
+      store_vector(maxima + first / kTileColumns + part * kLanes, greater_of(even, odd));
+      best = greater_of(greater_of(even, odd), best);
+      if (kSums) powers += __builtin_convertvector(sum, DoubleVector);
+    }
+  });
+  RowSummary summary{best[0], unordered != 0, 0};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    summary.best = max_of(summary.best, best[lane]);
+    summary.powers += powers[lane];
+  }
+  return summary;
+}
+
 template <Source kSource>
 void add_levels_of(const float* values, int64_t count, const Scale scale, uint64_t* bins) {
   for_each_tile(values, count, [&](const float* tile, int64_t) {
@@ -43,38 +86,21 @@ void SelectionKernels<Level>::widen(const void* source, DType dtype, int64_t cou
 }
 
 template <SimdLevel Level>
-bool SelectionKernels<Level>::column_maxima(const float* values, int64_t count, float* maxima) {
-  uint32_t unordered = 0;
-  for_each_tile(values, count, [&](const float* tile, int64_t first) {
-    for (int part = 0; part < kParts; ++part) {
-      FloatVector even = splat(-kInfinity), odd = even;
-#pragma GCC unroll 8
-      for (int at = part * kLanes; at < kTileSize; at += 2 * kTileColumns) {
-        const FloatVector a = load_vector(tile + at), b = load_vector(tile + at + kTileColumns);
-        even = greater_of(a, even);
-        odd = greater_of(b, odd);
-        unordered |= lanes_unordered(a, b);
-      }
-      store_vector(maxima + first / kTileColumns + part * kLanes, greater_of(even, odd));
-    }
-  });
-  return unordered != 0;
+RowSummary SelectionKernels<Level>::summarize(const float* values, int64_t count, float origin,
+                                              float factor, float* maxima) {
+  return (factor != 0 ? summarize_as<true> : summarize_as<false>)(values, count, origin, factor,
+                                                                  maxima);
 }
 
 template <SimdLevel Level>
-float SelectionKernels<Level>::fold(const float* values, int64_t count, int64_t groups,
-                                    float* folded) {
-  FloatVector all = splat(-kInfinity);
+void SelectionKernels<Level>::fold(const float* values, int64_t count, int64_t groups,
+                                   float* folded) {
   for (int64_t group = 0; group < groups; group += kLanes) {
     FloatVector top = splat(-kInfinity);
     for (int64_t at = group; at < count; at += groups)
       top = greater_of(load_vector(values + at), top);
     store_vector(folded + group, top);
-    all = greater_of(top, all);
   }
-  float best = all[0];
-  for (int lane = 1; lane < kLanes; ++lane) best = max_of(best, all[lane]);
-  return best;
 }
 
 /// Bisects over the keys, which unlike partitioning has no branch to mispredict.

@@ -10,16 +10,23 @@ namespace ngramops::detail {
 inline constexpr int kTileColumns = 16;
 inline constexpr int kTileSize = 256;
 
+struct RowSummary {
+  float best;  ///< Ignoring NaN.
+  bool has_nan;
+  double powers;
+};
+
 template <SimdLevel Level>
 struct SelectionKernels {
   static void widen(const void* source, DType dtype, int64_t count, float* target);
 
-  /// Writes the maxima, which ignore NaN. Returns whether the row holds one.
-  static bool column_maxima(const float* values, int64_t count, float* maxima);
+  /// Writes the maxima, which ignore NaN. Unless `factor` is 0, it also sums 2 to the power of each
+  /// `(value - origin) * factor`, within 2e-4 if the greatest of those is between -60 and 60.
+  static RowSummary summarize(const float* values, int64_t count, float origin, float factor,
+                              float* maxima);
 
-  /// Writes the maxima of every `groups`th value, and returns the greatest. Both counts are
-  /// multiples of kTileColumns.
-  static float fold(const float* values, int64_t count, int64_t groups, float* folded);
+  /// Writes the maxima of every `groups`th value. Both counts are multiples of kTileColumns.
+  static void fold(const float* values, int64_t count, int64_t groups, float* folded);
 
   /// The kth largest of a few values, none of them NaN. `count` is a multiple of kTileColumns.
   static float kth_largest(const float* values, int64_t count, int64_t k);
