@@ -29,13 +29,16 @@ def threads(count):
         ngramops.set_num_threads(before)
 
 
-def test_eight_threads_on_their_own_streams(device):
-    calls = [[Call(name, seed, batch=16, vocab=8200) for name in NAMES] for seed in range(8)]
+@pytest.mark.parametrize(
+    ("vocab", "rounds"), [(500, 1), pytest.param(8200, 3, marks=pytest.mark.heavy)]
+)
+def test_eight_threads_on_their_own_streams(device, vocab, rounds):
+    calls = [[Call(name, seed, batch=16, vocab=vocab) for name in NAMES] for seed in range(8)]
     expected = [[call.run() for call in own] for own in calls]
 
     def work(own, wanted):
         with torch.cuda.stream(torch.cuda.Stream() if device.name == "cuda" else None):
-            for call, results in 3 * list(zip(own, wanted, strict=True)):
+            for call, results in rounds * list(zip(own, wanted, strict=True)):
                 assert_same(call.run(device.put, device.get), results, call.name)
 
     with threads(3), ThreadPoolExecutor(8) as pool:

@@ -3,6 +3,8 @@
 The batch decides how many blocks share a row, and the vocabulary whether it fits in shared memory.
 """
 
+import itertools
+
 import ml_dtypes
 import ngramops
 import numpy as np
@@ -17,10 +19,11 @@ heavy = pytest.mark.heavy
 
 BATCHES = (1, 3, 40, 100, 300)
 GRID = [
-    (31, 23, (3, 23)),
+    (31, 23, (23,)),
     (1025, 300, (300,)),
     (9000, 100, (100,)),
-    (50257, 23, (3, 23)),
+    (33001, 16, (16,)),
+    (50257, 23, (23,)),
     *(pytest.param(vocab, 600, BATCHES, marks=heavy) for vocab in (1, 31, 1025, 9000)),
     pytest.param(50257, 600, BATCHES, marks=heavy),
     pytest.param(151936, 300, BATCHES, marks=heavy),
@@ -48,24 +51,25 @@ def assert_equal_bits(actual, expected, cases, context):
 def compare(calls, pool, cases, batches):
     """Runs each (op, per-row arrays, other arguments) whole on the CPU, and in batches on CUDA."""
     rows = CPU.put(pool)[cases.kinds]
-    layouts = [Guarded(CUDA, rows.shape, pool.dtype, *layout) for layout in [(0, 0), (1, 3)]]
-    for layout in layouts:
-        layout.view.copy_(CUDA.put(pool)[cases.kinds])
+    # Padded rows start at many alignments. The long runs take contiguous ones too.
+    layouts = [(1, 3), (0, 0)] if len(batches) > 1 else [(1, 3)]
+    views = [Guarded(CUDA, rows.shape, pool.dtype, *layout).view for layout in layouts]
+    for view in views:
+        view.copy_(CUDA.put(pool)[cases.kinds])
     for op, arrays, others in calls:
         expected = as_tuple(op(rows, **{k: CPU.put(v) for k, v in arrays.items()}, **others))
         expected = [result.to(CUDA.name) for result in expected]
         arrays = {name: CUDA.put(values) for name, values in arrays.items()}
-        for batch in batches:
-            for name, layout in zip(["aligned", "misaligned"], layouts, strict=True):
-                outs = [torch.full_like(result, 77) for result in expected]
-                for first in range(0, len(rows), batch):
-                    part = slice(first, first + batch)
-                    out = tuple(each[part] for each in outs)
-                    sliced = {key: values[part] for key, values in arrays.items()}
-                    op(layout.view[part], **sliced, **others, out=out if out[1:] else out[0])
-                for i, pair in enumerate(zip(outs, expected, strict=True)):
-                    context = f"{op.__name__}[{i}] {others}, batch {batch}, {name}"
-                    assert_equal_bits(*pair, cases, context)
+        for batch, view in itertools.product(batches, views):
+            outs = [torch.full_like(result, 77) for result in expected]
+            for first in range(0, len(rows), batch):
+                part = slice(first, first + batch)
+                out = tuple(each[part] for each in outs)
+                sliced = {key: values[part] for key, values in arrays.items()}
+                op(view[part], **sliced, **others, out=out if out[1:] else out[0])
+            for i, pair in enumerate(zip(outs, expected, strict=True)):
+                context = f"{op.__name__}[{i}] {others}, batch {batch}, stride {view.stride(0)}"
+                assert_equal_bits(*pair, cases, context)
 
 
 def logit_calls(cases):
@@ -92,6 +96,13 @@ def test_probabilities(rng, vocab, count, batches, dtype):
     arrays = {**cases.filters, "uniform": cases.uniform}
     calls = [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
     compare(calls, pool, cases, batches)
+
+
+def test_a_counter_of_the_histogram_may_wrap(rng):
+    """That takes 45,000 unequal tokens in one bin and one block, so no block may share a row."""
+    names = ["crowded", "flat"]
+    cases = Cases(rng, 70, names, ["top_p"])
+    compare(logit_calls(cases), logit_rows(100_000, np.float32, names), cases, (70,))
 
 
 @heavy

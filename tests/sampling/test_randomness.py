@@ -11,7 +11,7 @@ from devices import CPU, CUDA, needs_gpu
 from reference.sampling import philox, seeded_uniform
 from sampling.rows import logit_rows
 
-VOCAB = 4099
+VOCAB = 4093
 SAMPLERS = {
     "sample": ngramops.sample,
     "select": partial(ngramops.sample_top_p, top_p=1.0),
@@ -67,7 +67,7 @@ def test_arrays_of_seeds_count_by_value_and_not_by_row(draw, dtype):
 
 def test_uniform_wins_over_a_seed(draw):
     uniform = np.float32([0, 0.25, 0.5, 1])
-    assert draw(uniform=uniform, seed=1, offset=0) == [0, 1024, 2049, 4098]
+    assert draw(uniform=uniform, seed=1, offset=0) == [0, 1023, 2046, 4092]
 
 
 def test_without_a_seed_each_call_draws_anew(draw):
@@ -76,7 +76,8 @@ def test_without_a_seed_each_call_draws_anew(draw):
 
 @pytest.mark.cuda
 @needs_gpu
-def test_a_graph_draws_anew_from_an_offset_array(sampler):
+@pytest.mark.parametrize("steps", [10, pytest.param(100, marks=pytest.mark.heavy)])
+def test_a_graph_draws_anew_from_an_offset_array(sampler, steps):
     rows = abs(logit_rows(VOCAB, np.float32, ["flat", "equal"])) / 16
     scores, offset, out = map(CUDA.put, [rows, np.int64([0, 0]), np.int32([0, 0])])
     launch = partial(sampler, scores, seed=11, offset=offset, out=out)
@@ -85,12 +86,12 @@ def test_a_graph_draws_anew_from_an_offset_array(sampler):
     with torch.cuda.graph(graph):
         launch()
     replayed = []
-    for step in range(100):
+    for step in range(steps):
         offset.fill_(step)
         graph.replay()
         replayed.append(out.tolist())
-    assert replayed == [CPU.run(sampler, rows, seed=11, offset=i).tolist() for i in range(100)]
-    assert len(set(map(tuple, replayed))) == 100
+    assert replayed == [CPU.run(sampler, rows, seed=11, offset=i).tolist() for i in range(steps)]
+    assert len(set(map(tuple, replayed))) == steps
 
 
 @pytest.mark.cuda

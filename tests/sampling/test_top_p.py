@@ -106,7 +106,7 @@ def test_empty_batches_and_rows(device, method):
 
 
 @pytest.mark.parametrize("shift", [0, 1, 255])
-@pytest.mark.parametrize(("vocab", "batch"), [(1, 1), (31, 21), (9001, 5)])
+@pytest.mark.parametrize(("vocab", "batch"), [(1, 1), (31, 21), pytest.param(9001, 5, marks=heavy)])
 def test_a_workspace_of_the_planned_size_is_enough_at_any_address(device, rng, vocab, batch, shift):
     size = ngramops.plan_top_p(batch, vocab).total_bytes
     workspace = Guarded(device, (size,), np.uint8, shift)

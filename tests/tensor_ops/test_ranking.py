@@ -49,8 +49,8 @@ def test_topk_of_long_rows(device, dtype, order, width, names):
 @pytest.mark.parametrize(
     ("batch", "width"),
     [
-        (1, 40_000),
         (3, 40_000),
+        pytest.param(1, 40_000, marks=heavy),
         *(pytest.param(batch, 20_000, marks=heavy) for batch in (40, 100, 300)),
         pytest.param(70_000, 16, marks=heavy),
         pytest.param(5000, 256, marks=heavy),
