@@ -229,6 +229,14 @@ def test_layout_does_not_change_results(device, rng, dtype, shift, pad, out_shif
         assert_same(out.read(), expected, cases.describe)
 
 
+@pytest.mark.parametrize("repeats", [1, pytest.param(200, marks=heavy)])
+def test_ties_in_a_long_row_are_filtered_in_place(device, repeats):
+    for _ in range(repeats):
+        logits = torch.zeros((1, 2**17), dtype=torch.bfloat16, device=device.name)
+        ngramops.filter_logits(logits, top_k=200, top_p=0.5, out=logits)
+        assert logits[0].isfinite().nonzero()[:, 0].tolist() == list(range(100))
+
+
 def test_empty_batches_and_rows(device):
     none = np.zeros((0, 5), np.float32)
     assert device.run(ngramops.filter_logits, none).shape == (0, 5)

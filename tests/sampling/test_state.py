@@ -279,3 +279,14 @@ def test_a_state_of_unfit_buffers_is_refused(device, error, field, spoil):
     setattr(state, field, spoil(state))
     with pytest.raises(error, match=f"state.{field}"):
         state.reset()
+
+
+@pytest.mark.parametrize("value", [np.nan, 0])
+def test_a_bad_row_with_a_top_k_flags_only_slots_that_record(device, value):
+    state = DecodeState.create(4, 2, like=device.put(np.zeros(1, np.float32)))
+    state.configure(top_k=3)
+    probs = np.full((4, VOCAB), value, np.float32)
+    for records in np.bool_([[1, 0, 1, 0], [0, 1, 0, 1]]):
+        state.reset()
+        assert device.run(ngramops.top_p_step, probs, state, record=records).tolist() == [-1] * 4
+        assert state.finished.tolist() == [Finished.ERROR * int(each) for each in records]

@@ -86,8 +86,8 @@ __device__ __noinline__ void decide() {
                                         SelectionMemory::get().search.found());
 }
 
-/// Carries out the chooser's tasks, all but a last kPluck. Each ends with a barrier. Returns the
-/// chosen rank, unless it is left to pluck.
+/// Carries out the chooser's tasks, all but a last kPluck, and passes a barrier even if there are
+/// none. Returns the chosen rank, unless it is left to pluck.
 template <class T>
 __device__ Rank choose() {
   const Chooser& chooser = Decisions::chooser();
@@ -105,6 +105,7 @@ __device__ Rank choose() {
       if (chooser.is_drawn(found)) return found.rank;
       __syncthreads();  // Before the first warp changes the chooser.
     } else {
+      if (decided) __syncthreads();
       return chooser.last();
     }
   }
@@ -167,9 +168,9 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     if (finishes) args.open_slot(b, job);
   }
   if (finishes) args.finish(b, job, choice);
+  cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (args.goal == Goal::kKeptSet) [[unlikely]]
     write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(b));
-  cluster_wait();
 }
 
 }  // namespace
