@@ -10,6 +10,7 @@ from benchmarks import data, ngrams, peers
 from benchmarks.bench import Bench
 from benchmarks.case import Case, Function, Inputs, Peer, Tensor, Trial
 from benchmarks.checks import same_on_cpu
+from benchmarks.sampling import TOP_P
 
 
 def calls(bench: Bench, name: str) -> tuple[Function, Inputs, dict[str, Peer]]:
@@ -18,9 +19,9 @@ def calls(bench: Bench, name: str) -> tuple[Function, Inputs, dict[str, Peer]]:
     history = data.history(bench, "uniform", 1, 64)
     if name == "sample":
         return (
-            lambda x, seed, out: ngramops.sample(x, top_p=0.9, seed=seed, offset=0, out=out),
+            lambda x, seed, out: ngramops.sample(x, top_p=TOP_P, seed=seed, offset=0, out=out),
             (logits, data.seeds(bench, logits)),
-            {"flashinfer": Peer(partial(peers.flashinfer_top_p, top_p=0.9), probabilities)},
+            {"flashinfer": Peer(partial(peers.flashinfer_top_p, top_p=TOP_P), probabilities)},
         )
     if name == "argmax":
         by_torch = Peer(lambda x, _: torch.argmax(x, -1))

@@ -11,9 +11,9 @@ from benchmarks import data, masks, ngrams, peers
 from benchmarks.bench import Bench
 from benchmarks.case import Case, Function, Inputs, Peer, Tensor, Trial
 from benchmarks.checks import same_as, same_on_cpu
+from benchmarks.sampling import TOP_P
 
 HISTORY = 4096
-TOP_P = 0.9
 BY_COUNT = 0.1
 
 

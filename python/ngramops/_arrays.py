@@ -1,7 +1,8 @@
-"""What the library needs from each array framework: its current stream, and new arrays."""
+"""What the library needs from each array framework: its current stream, new arrays, host data."""
 
 import functools
 import sys
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,14 +62,14 @@ class NumPy(KnownFramework):
 
 class Torch(KnownFramework):
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
-        torch = sys.modules["torch"]
+        torch = sys.modules["torch"]  # It parses a size faster by keyword.
         if stream is None or not like.is_cuda:
-            return like.new_empty(shape, dtype=getattr(torch, dtype))
+            return like.new_empty(size=shape, dtype=getattr(torch, dtype))
         # torch's allocator reuses memory in the order of the stream that it was asked on.
         cuda, device = torch.cuda, like.device
         own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
         with cuda.stream(own):
-            return like.new_empty(shape, dtype=getattr(torch, dtype))
+            return like.new_empty(size=shape, dtype=getattr(torch, dtype))
 
 
 class CuPy(KnownFramework):
@@ -167,3 +168,28 @@ def gpu_index(op: str, device: Any) -> int | None:
     if kind == "cuda" and (index.isdigit() or not index):
         return int(index) if index else _native.current_gpu(op)
     raise ValueError(f'{op}: device must be "cpu", "cuda:N" or a GPU\'s index, got {device!r}')
+
+
+def host_array(op: str, name: str, array: Array) -> Any:
+    """A NumPy view of any framework's array on the CPU."""
+    if isinstance(array, np.ndarray):
+        return array
+    if array.__dlpack_device__()[0] not in (1, 3):  # DLPack's plain and pinned host memory.
+        raise ValueError(f"{op}: {name} must be on the CPU, got an array on a GPU")
+    try:
+        return np.from_dlpack(array)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{op}: {name} cannot be read as a NumPy array: {error}") from None
+
+
+def as_lists(op: str, name: str, items: Any, depth: int = 1) -> Any:
+    """Arrays and other iterables as lists, `depth` deep. Anything else is left to be refused."""
+    if hasattr(items, "__dlpack__"):
+        return host_array(op, name, items).tolist()
+    if isinstance(items, Mapping):
+        raise TypeError(f"{op}: {name} must be a sequence or an array, got {type(items).__name__}")
+    if isinstance(items, np.generic):
+        return items.item()
+    if depth == 0 or isinstance(items, str | bytes) or not hasattr(items, "__iter__"):
+        return items
+    return [item if type(item) is int else as_lists(op, name, item, depth - 1) for item in items]

@@ -124,7 +124,9 @@ def run(
     if stream is not None:
         stream = stream_handle(op.title, stream)
     if outputs is None:
-        outputs = tuple([framework.empty(like, *each, stream) for each in op.describe(arguments)])
+        outputs = ()
+        for shape, dtype in op.describe(arguments):
+            outputs += (framework.empty(like, shape, dtype, stream),)
     passed = arguments + outputs
     if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
         passed += (framework.empty(like, (size,), "uint8", stream),)

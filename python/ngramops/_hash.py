@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from ngramops import _native
-from ngramops._arrays import Array
-from ngramops._prepared import Prepared, as_lists
+from ngramops._arrays import Array, as_lists
+from ngramops._prepared import Prepared
 
 Integers: TypeAlias = Iterable[int] | Array
 

@@ -1,13 +1,10 @@
-"""What `NgramHash` and `TokenTrie` share: host data in, an immutable native object, pickles."""
+"""What `NgramHash` and `TokenTrie` share: an immutable native object, and pickles."""
 
 import itertools
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from ngramops._arrays import Array, gpu_index
+from ngramops._arrays import gpu_index
 
 _serials = itertools.count()
 
@@ -65,28 +62,3 @@ class Prepared:
 
     def __deepcopy__(self, memo: object) -> "Prepared":
         return self
-
-
-def host_array(op: str, name: str, array: Array) -> Any:
-    """A NumPy view of any framework's array on the CPU."""
-    if isinstance(array, np.ndarray):
-        return array
-    if array.__dlpack_device__()[0] not in (1, 3):  # DLPack's plain and pinned host memory.
-        raise ValueError(f"{op}: {name} must be on the CPU, got an array on a GPU")
-    try:
-        return np.from_dlpack(array)
-    except (BufferError, RuntimeError) as error:
-        raise TypeError(f"{op}: {name} cannot be read as a NumPy array: {error}") from None
-
-
-def as_lists(op: str, name: str, items: Any, depth: int = 1) -> Any:
-    """Arrays and other iterables as lists, `depth` deep. Anything else is left to be refused."""
-    if hasattr(items, "__dlpack__"):
-        return host_array(op, name, items).tolist()
-    if isinstance(items, Mapping):
-        raise TypeError(f"{op}: {name} must be a sequence or an array, got {type(items).__name__}")
-    if isinstance(items, np.generic):
-        return items.item()
-    if depth == 0 or isinstance(items, str | bytes) or not hasattr(items, "__iter__"):
-        return items
-    return [item if type(item) is int else as_lists(op, name, item, depth - 1) for item in items]

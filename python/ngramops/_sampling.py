@@ -42,7 +42,7 @@ def sample(
 ) -> Array:
     """Draws one token from each row of `[batch, vocab]` logits, in one launch::
 
-        ids = argsort(-row, stable=True)[:top_k or None]
+        ids = argsort(-row, stable=True)[: top_k if top_k > 0 else None]
         weights = exp((row[ids] - row.max()) / temperature)
         weights = weights[: searchsorted(cumsum(weights), top_p * sum(weights)) + 1]
         weights = weights[weights >= min_p]

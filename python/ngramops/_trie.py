@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ngramops import _native
-from ngramops._arrays import Array
-from ngramops._prepared import Prepared, as_lists, host_array
+from ngramops._arrays import Array, as_lists, host_array
+from ngramops._prepared import Prepared
 
 _STORED_TYPES = {"tokens": "<i4", "offsets": "<i8", "values": "<f4", "groups": "<i4"}
 

@@ -4,5 +4,6 @@
 #include "ngramops/embedding.h"
 #include "ngramops/masking.h"
 #include "ngramops/sampling.h"
+#include "ngramops/state.h"
 #include "ngramops/tensor_ops.h"
 #include "ngramops/top_p.h"

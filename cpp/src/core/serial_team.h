@@ -30,20 +30,13 @@ struct SerialTeam {
 
   static void zero(uint32_t* words, int64_t count) { std::memset(words, 0, 4 * count); }
 
-  /// Atomic among the members. Each returns the earlier value.
-  static uint32_t fetch_or(uint32_t* word, uint32_t bits) { return exchange(word, *word | bits); }
-  static uint32_t fetch_add(uint32_t* word, uint32_t step) { return exchange(word, *word + step); }
+  /// Atomic among the members.
+  static void set_bits(uint32_t* word, uint32_t bits) { *word |= bits; }
+  static void add(uint32_t* word, uint32_t step) { *word += step; }
 
   template <class T, int N>
   static void store(T* target, const Pack<T, N>& pack) {
     std::memcpy(target, &pack, sizeof pack);
-  }
-
- private:
-  static uint32_t exchange(uint32_t* word, uint32_t value) {
-    const uint32_t earlier = *word;
-    *word = value;
-    return earlier;
   }
 };
 

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "core/cuda/runtime.h"
 #include "core/errors.h"
 
 namespace ngramops {
@@ -68,7 +69,8 @@ Settings read_settings() {
                                  : ValueChecks::kOff,
       .threads = integer_setting("NGRAMOPS_NUM_THREADS", usable_cores(), 1, kMaxThreads),
       .simd = simd_setting(),
-      .max_cluster = integer_setting("NGRAMOPS_MAX_CLUSTER", 8, 1, 8),
+      .max_cluster =
+          integer_setting("NGRAMOPS_MAX_CLUSTER", cuda::kMaxCluster, 1, cuda::kMaxCluster),
       .dependent_launch = integer_setting("NGRAMOPS_PDL", 1, 0, 1) == 1,
   };
 }

@@ -50,7 +50,7 @@ void run_cuda(const EditArgs<Op>& args, Stream stream) {
 
 template <class Op>
 void run_cuda(const QueryArgs<Op>& args, Stream stream) {
-  const int threads = args.history.table.width > 16384 ? kMaxThreads : kMaxThreads / 2;
+  const int threads = scan_threads(args.history.table.width);
   launch<query_kernel<Op>>(stream, {args.batch, threads}, args);
 }
 

@@ -12,7 +12,7 @@ struct BanRepeats {
   int64_t exempt_count;
 
   Appetite appetite(int64_t, int64_t width) const {
-    return {width > 16384 ? 1024 : 512, exempt_count ? kLargestBitmapTile : kMaxTile, 0, width};
+    return {scan_threads(width), exempt_count ? kLargestBitmapTile : kMaxTile, 0, width};
   }
 
   template <class Team>
@@ -87,8 +87,8 @@ struct ApplyPenalties {
     const int64_t first = counts ? output_starts[b] : kMaxTile;
     const auto uncounted =
         static_cast<int32_t>(clamp_to<int64_t>(first, 0, kMaxTile) - history.start);
-    if (tile.size() <=
-        history.length) {  // Then fetching all of it costs less than waiting for some.
+    // Fetching all of a small tile costs less than waiting for some of it.
+    if (tile.size() <= history.length) {
       for (int32_t token = tile.begin + 8 * Team::rank(); token < tile.end;
            token += 8 * Team::size()) {
         prefetch(tile.in + int64_t{token} * tile.item_bytes());
@@ -102,7 +102,7 @@ struct ApplyPenalties {
           int32_t current = -1;
           uint32_t run = 0;
           const auto flush = [&] {
-            if (current >= 0) Team::fetch_add(tally.word_of(current), run);
+            if (current >= 0) Team::add(tally.word_of(current), run);
           };
           const auto count = [&](int32_t i, int32_t token) {
             if (token != current) {

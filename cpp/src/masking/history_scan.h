@@ -5,6 +5,9 @@
 
 namespace ngramops::detail {
 
+/// For a block that scans a history of up to `width` tokens.
+constexpr int scan_threads(int64_t width) { return width > 16384 ? 1024 : 512; }
+
 /// A history whose id type is known, so that several loads can be in flight with no branch between.
 template <class Team, class Id>
 struct HistoryScan {

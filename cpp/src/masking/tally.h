@@ -34,7 +34,7 @@ class Tally {
     const bool direct = part_size_ <= capacity_;
     for (uint32_t slot = direct ? token : key * 0x9e3779b1u;; ++slot) {
       slot &= capacity_ - 1;
-      if (direct) Team::fetch_or(keys_ + slot, key);  // Its result is not waited for.
+      if (direct) Team::set_bits(keys_ + slot, key);
       const uint32_t earlier = direct ? 0 : Team::claim(keys_ + slot, key);
       if (earlier == 0 || earlier == key) return keys_ + capacity_ + slot;
     }

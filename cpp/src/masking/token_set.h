@@ -20,7 +20,7 @@ class TokenSet {
   NGRAMOPS_TEAM void insert(int32_t token) const {
     if (!tile_.holds(token)) return;
     const uint32_t bit = token - tile_.begin;
-    Team::fetch_or(words_ + bit / 32, 1u << bit % 32);
+    Team::set_bits(words_ + bit / 32, 1u << bit % 32);
   }
 
   NGRAMOPS_TEAM bool has(int32_t token) const { return bits_from(token) & 1; }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/cuda/runtime.h"
+#include "ngramops/top_p.h"
 #include "sampling/random.h"
 #include "sampling/rules.h"
 #include "sampling/state_rules.h"

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sampling/rules.h"
+
 namespace ngramops::detail {
 namespace {
 
@@ -41,11 +43,8 @@ std::optional<Choice> draw_by_estimate(CpuRow& row, const Request& request, floa
     const double drawn_in_best = share(request.u) * share(request.top_p) * in_best;
     if (drawn_in_best * drawn_in_best > few) continue;
     const size_t count = row.locate(scale, {row.candidates(few), uint64_t(few)}).through;
-    Weight own = 0, running = 0;
-    for (size_t i = 0; i < count; ++i) {
-      own = scale.weight(row.ranking().value(list.ranks[i]));
-      list.running[i] = running += own;
-    }
+    weigh_shortlist(row, scale, static_cast<int>(count));
+    const Weight own = scale.weight(row.ranking().value(list.ranks[count - 1]));
     const size_t place = place_drawn({list.running, count}, own, total, request, -1);
     if (place < count && place == place_drawn({list.running, count}, own, total, request, 1)) {
       const Rank rank = list.ranks[place];

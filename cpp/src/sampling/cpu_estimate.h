@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "sampling/rules.h"
+#include "sampling/request.h"
 #include "selection/cpu_row.h"
 
 namespace ngramops::detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/views.h"
-#include "sampling/rules.h"
+#include "sampling/request.h"
 
 namespace ngramops::detail {
 

@@ -2,53 +2,27 @@
 #pragma once
 
 #include "sampling/logarithm.h"
-#include "selection/search.h"
+#include "sampling/request.h"
 
 namespace ngramops::detail {
 
-enum class Goal : uint8_t { kKeptSet, kToken, kTokenAndLogProbs };
-
-/// One row's parameters, in range. A `top_k` of 1 stands for every way of being greedy.
-struct Request {
-  static constexpr uint64_t kNoDraw = ~uint64_t{0};
-
-  bool live;   ///< Otherwise the row is not read, and changes no state.
-  bool valid;  ///< No parameter is NaN.
-  bool probabilities;
-  bool cuts;  ///< Top-p drops tokens before the draw.
-  /// The draw goes before the cut if the odds that the cut matters are below 2^-caution. It changes
-  /// no result: a draw that does not stand is made again.
-  uint8_t caution;
-  Goal goal;
-  int32_t top_k;  ///< 0: all.
-  float temperature, min_p;
-  float factor;  ///< Scale::factor at that temperature.
-  Fraction top_p;
-  Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
-
-  NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
-
-  NGRAMOPS_HOST_DEVICE bool starts_with_top_k() const {
-    return top_k > 0 && goal != Goal::kTokenAndLogProbs;
+/// Fills in the running weights of the shortlist's first `count` ranks, and returns the last.
+template <class Row>
+NGRAMOPS_TEAM Weight weigh_shortlist(Row& row, const Scale& scale, int count) {
+  using Team = typename Row::Team;
+  Shortlist& list = row.shortlist();
+  Weight total = 0;
+  NGRAMOPS_NO_UNROLL
+  for (int i = Team::rank(); i - Team::rank() < count; i += Team::size()) {
+    const Weight own = i < count ? scale.weight(row.ranking().value(list.ranks[i])) : 0;
+    Weight all;
+    const Weight before = Team::sum_before(own, all);
+    if (i < count) list.running[i] = total + before + own;
+    total += all;
   }
-
-  NGRAMOPS_HOST_DEVICE SurveyPlan survey_plan() const {
-    const bool weighs_all = top_k == 0 && (cuts || (goal != Goal::kKeptSet && min_p == 0));
-    return {probabilities,
-            goal == Goal::kTokenAndLogProbs ? kLog2E
-            : weighs_all                    ? factor
-                                            : 0,
-            top_k};
-  }
-};
-
-struct Choice {
-  int32_t token = -1;
-  float value = 0;  ///< The token's.
-  float log_prob = kNaN, kept_log_prob = kNaN;
-  bool keeps_any = false;
-  Rank last_kept = 0;  ///< Exact only for Goal::kKeptSet.
-};
+  Team::sync();
+  return total;
+}
 
 /// Takes a row through top-k, top-p and the draw, each of which is a weighing and then a search.
 ///
@@ -160,7 +134,7 @@ class Chooser {
         weighed_.last = limit_;
         return Task::kWeigh;
       }
-      const Weight total = row.total(scale_);
+      const Weight total = row.total();
       if (step_ != kTopK) kept_ = min_of(kept_, total);
       if (with_log_probs && step_ != kTopP) [[unlikely]] {
         const float ratio = ratio_of(step_ == kTopK ? total : kept_, scale_.weight(best_));
@@ -250,16 +224,7 @@ class Chooser {
     using Team = typename Row::Team;
     Shortlist& list = row.shortlist();
     const Scale scale = Scale::around(best_, request.factor, request.probabilities);
-    Weight total = 0;
-    NGRAMOPS_NO_UNROLL
-    for (int i = Team::rank(); i - Team::rank() < count; i += Team::size()) {
-      const Weight own = i < count ? scale.weight(row.ranking().value(list.ranks[i])) : 0;
-      Weight all;
-      const Weight before = Team::sum_before(own, all);
-      if (i < count) list.running[i] = total + before + own;
-      total += all;
-    }
-    Team::sync();
+    const Weight total = weigh_shortlist(row, scale, count);
     const auto count_below = [&](const uint64_t* values, uint64_t bound) {
       uint32_t below = 0;
       NGRAMOPS_NO_UNROLL
@@ -292,8 +257,8 @@ class Chooser {
   }
 
   Weight kept_ = ~Weight{0};
-  Weight enough_ =
-      0;  ///< A draw before the cut stands if the running weight through it is this much.
+  /// A draw before the cut stands if the running weight through it is this much.
+  Weight enough_ = 0;
   Spot spot_{};
   RankRange weighed_;
   Rank floor_ = kLastRank;  ///< The last that min-p keeps.

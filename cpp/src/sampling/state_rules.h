@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/views.h"
-#include "ngramops/top_p.h"
+#include "ngramops/state.h"
 
 namespace ngramops::detail {
 

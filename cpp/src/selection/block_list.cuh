@@ -67,7 +67,7 @@ class BlockList {
   __device__ void merge(RankRange range, RankRange next) {
     const int blocks = cuda::cluster_size(), lane = cuda::lane_id(), own = cuda::cluster_rank();
     const int source = cuda::warp_id() & (blocks - 1);
-    const int sharing = __ffs(blocks) - 1;
+    const int sharing = lowest_bit(blocks);
     const uint32_t first = (cuda::warp_id() >> sharing) * cuda::kWarpSize + lane,
                    step = kSelectThreads >> sharing;
     const uint32_t count = lane < blocks ? cuda::in_block(lane, own_count_) : 0;

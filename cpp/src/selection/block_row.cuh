@@ -1,7 +1,7 @@
 // Selection within one row, on a cluster of blocks. selection/search.h describes the members.
 //
 // The row is streamed once from memory, and never staged. That pass builds the histogram before the
-// maximum is known, on a scale guessed from a sample; only a bad guess costs a second weighing.
+// maximum is known, on a scale guessed from a sample; a bad guess costs a second weighing.
 #pragma once
 
 #include "core/cuda/launch.cuh"
@@ -161,7 +161,7 @@ class BlockRow {
     __syncthreads();
   }
 
-  __device__ static Weight total(const Scale&) { return histogram().total(); }
+  __device__ static Weight total() { return histogram().total(); }
 
   __device__ static const Spots& spots(const Scale& scale, Weight a, Weight b) {
     return histogram().spots(scale, a, b);
@@ -191,7 +191,7 @@ class BlockRow {
   /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
   __device__ static void bound_candidates(const Slice& slice, int32_t top_k, T top) {
     constexpr int kGroups = SelectionMemory::kGroups, kDropped = 8 * sizeof(T) - 16;
-    const int share = ((top_k - 1) >> (__ffs(cuda::cluster_size()) - 1)) + 1;
+    const int share = ((top_k - 1) >> lowest_bit(cuda::cluster_size())) + 1;
     uint32_t bound = 0;
     bool publishes = threadIdx.x == 0;
     if (share <= kGroups * 3 / 4) {
@@ -227,7 +227,7 @@ class BlockRow {
     uint32_t bound = max_of(bound_key, best_key);
     // Padding looks like -inf, and a NaN hides the maximum of its chunk.
     if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
-    return {Rank{best_key} << ranking().position_bits, ranking().last_of_key(bound)};
+    return {ranking().first_of_key(best_key), ranking().last_of_key(bound)};
   }
 
   __device__ static void weigh_chunks(const Scale& scale, Rank limit) {
@@ -237,7 +237,7 @@ class BlockRow {
     slice.for_each_chunk(
         [&](float top) { return top >= least; },
         [&](uint32_t first, bool uniform, T top) {
-          if (uniform && slice.span_of(top, first, Chunk<T>::kSize).last <= limit) {
+          if (uniform && slice.span_of(top, first).last <= limit) {
             return histogram().add(scale.level(to_float(top)), Chunk<T>::kSize);
           }
           const Chunk<T> chunk = slice.row.load(first);

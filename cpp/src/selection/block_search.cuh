@@ -145,8 +145,8 @@ class BlockSearch {
                         [&](uint64_t part) { own += part; });
       greatest = cuda::warp_max(greatest);
       const uint32_t least = ~cuda::warp_max(least_inverse);
-      at.range = at.range.within(
-          {Rank{least} << slice.ranking.position_bits, slice.ranking.last_of_key(greatest)});
+      at.range =
+          at.range.within({slice.ranking.first_of_key(least), slice.ranking.last_of_key(greatest)});
       if (threadIdx.x == 0) found_ = {search.range.last, at.passed};
     }
     pick_digit(digits, own, search, at);

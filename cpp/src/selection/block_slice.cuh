@@ -1,5 +1,5 @@
-// A thread's share of a row. The first pass notes the maximum of each of its chunks, so that later
-// passes read only the chunks that can matter.
+// A thread's share of a row. The first pass notes the maximum of each of its chunks, or of each
+// few, so that later passes read only the chunks that can matter.
 #pragma once
 
 #include "core/cuda/launch.cuh"
@@ -29,7 +29,7 @@ class BlockSlice {
         ranking(saved().shape.ranking),
         first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * Part::kWarpSpan +
                cuda::lane_id() * Part::kPerPack),
-        stride_bits_(__ffs(cuda::cluster_size() * kSelectThreads * Part::kSize) - 1),
+        stride_bits_(lowest_bit(cuda::cluster_size() * kSelectThreads * Part::kSize)),
         note_shift_(saved().shape.note_shift),
         notes_(reinterpret_cast<T*>(cuda::dynamic_shared<char>() + saved().shape.notes_offset) +
                threadIdx.x) {}
@@ -122,7 +122,7 @@ class BlockSlice {
     const auto wanted = [&](float top) { return !(top < values_a.low) | !(top < values_b.low); };
     for_each_chunk(wanted, [&](uint32_t first, bool uniform, T top) {
       if (uniform) {
-        const RankRange span = span_of(top, first, Part::kSize);
+        const RankRange span = span_of(top, first);
         if (a.covers(span) || b.covers(span)) return sink(top, first, int{Part::kSize});
         if (a.within(span).empty() && b.within(span).empty()) return;
       }
@@ -130,7 +130,7 @@ class BlockSlice {
       uint32_t hits = chunk.hits(values_a);
       if (!b.empty()) hits |= chunk.hits(values_b);
       for (; hits != 0; hits &= hits - 1) {
-        const uint32_t position = first + Part::offset(Part::index_of_hit(__ffs(hits) - 1));
+        const uint32_t position = first + Part::offset(Part::index_of_hit(lowest_bit(hits)));
         if (!row.holds(position)) continue;
         const T value = row.at(position);
         const Rank rank = ranking.of(value, position);
@@ -139,10 +139,10 @@ class BlockSlice {
     });
   }
 
-  /// Of what a sink is given.
-  __device__ RankRange span_of(T value, uint32_t position, int count) const {
+  /// Of a uniform chunk.
+  __device__ RankRange span_of(T value, uint32_t position) const {
     const Rank a = ranking.of(value, position),
-               b = ranking.of(value, position + Part::offset(count - 1));
+               b = ranking.of(value, position + Part::offset(Part::kSize - 1));
     return {min_of(a, b), max_of(a, b)};
   }
 

@@ -1,5 +1,5 @@
 // A search among equal values. They rank by position, so they are counted where they lie, and need
-// no list however many there are. In a 16-bit row, most bins hold just one value.
+// no list however many there are. In a row of bfloat16 logits, most bins hold just one value.
 #pragma once
 
 #include "selection/block_slice.cuh"
@@ -49,7 +49,7 @@ class BlockTies {
     const uint32_t first = list ? 1 : last;
     const bool wanted = lane < kSelectWarps && before < min_of(through, last) && through >= first;
     for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, wanted); lanes != 0; lanes &= lanes - 1) {
-      const int source = __ffs(lanes) - 1;
+      const int source = lowest_bit(lanes);
       const auto take = [&](uint32_t ordinal, uint32_t position) {
         const Rank rank = ties.rank(position);
         if (list) list[ordinal - 1] = rank;
@@ -77,9 +77,7 @@ class BlockTies {
           shift(max_of(slice.ranking.position_bits - __builtin_ctz(kParts),
                        __builtin_ctz(Part::kWarpSpan))) {}
 
-    __device__ Rank rank(uint32_t position) const {
-      return Rank{key} << slice.ranking.position_bits | (position ^ slice.ranking.flip);
-    }
+    __device__ Rank rank(uint32_t position) const { return slice.ranking.of_key(key, position); }
 
     /// One bit for each of them in the lane's chunk, in order.
     __device__ uint32_t in_chunk(uint32_t first) const {
@@ -136,7 +134,7 @@ class BlockTies {
         if (all > 0 && before + all >= first) {
           uint32_t ordinal = before + cuda::warp_running_sum(__popc(mine)) - __popc(mine);
           for (; mine != 0 && ++ordinal <= last; mine &= mine - 1) {
-            if (ordinal >= first) take(ordinal, start + __ffs(mine) - 1);
+            if (ordinal >= first) take(ordinal, start + lowest_bit(mine));
           }
         }
         before += all, bits >>= Part::kPerPack, start += Part::offset(Part::kPerPack);

@@ -193,7 +193,7 @@ struct ChunkedRow {
         partial |= 1 << p;
     }
     for (; partial != 0; partial &= partial - 1) {
-      const int which = __ffs(partial) - 1;
+      const int which = lowest_bit(partial);
       const uint4 pack = load_partial(first + Part::offset(which * Part::kPerPack));
 #pragma unroll
       for (int p = 0; p < Packs; ++p) {

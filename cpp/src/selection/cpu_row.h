@@ -29,7 +29,7 @@ class CpuRow {
   /// After a survey: the first `count` ranks are among these.
   RankRange candidates(int32_t count);
   void weigh(const Scale& scale, RankRange range);
-  Weight total(const Scale&) const { return running_[kOctaves - 1]; }
+  Weight total() const { return running_[kOctaves - 1]; }
   Spots spots(const Scale& scale, Weight a, Weight b) const {
     return {spot(scale, a), spot(scale, b)};
   }

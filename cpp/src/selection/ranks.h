@@ -59,8 +59,11 @@ struct Ranking {
 
   NGRAMOPS_HOST_DEVICE uint32_t mask() const { return (1u << position_bits) - 1; }
 
+  NGRAMOPS_HOST_DEVICE Rank of_key(uint32_t key, uint32_t position) const {
+    return first_of_key(key) | (position ^ flip);
+  }
   NGRAMOPS_HOST_DEVICE Rank of(T value, uint32_t position) const {
-    return Rank{key_of(value)} << position_bits | (position ^ flip);
+    return of_key(key_of(value), position);
   }
   NGRAMOPS_HOST_DEVICE uint32_t position(Rank rank) const { return (rank & mask()) ^ flip; }
   NGRAMOPS_HOST_DEVICE uint32_t key(Rank rank) const {
@@ -71,13 +74,17 @@ struct Ranking {
     return key(range.first) == key(range.last);
   }
 
-  NGRAMOPS_HOST_DEVICE Rank last_of_key(uint32_t key) const {
-    return Rank{key} << position_bits | mask();
+  NGRAMOPS_HOST_DEVICE Rank first_of_key(uint32_t key) const { return Rank{key} << position_bits; }
+  NGRAMOPS_HOST_DEVICE Rank last_of_key(uint32_t key) const { return first_of_key(key) | mask(); }
+
+  /// The bits of a rank to sort by. Top-k by position flips positions, so they too sort ascending.
+  NGRAMOPS_HOST_DEVICE Rank sorted_bits(bool by_position) const {
+    return by_position ? mask() : kLastRank;
   }
 
   /// The ranks of the element value that is nearest to `value`.
   NGRAMOPS_HOST_DEVICE Rank first_with(float value) const {
-    return Rank{key_of(from_float<T>(value))} << position_bits;
+    return first_of_key(key_of(from_float<T>(value)));
   }
   NGRAMOPS_HOST_DEVICE Rank last_with(float value) const { return first_with(value) | mask(); }
   NGRAMOPS_HOST_DEVICE Rank last_above(float value) const { return first_with(value) - 1; }

@@ -5,10 +5,12 @@
 //
 //   survey(...)            reads the row
 //   weigh(scale, range)    builds the histogram of those ranks
-//   total(scale)           its weight
+//   total()                its weight
 //   spots(scale, a, b)     its bins where the running weight reaches each target
 //   locate(scale, search)  the element itself
 //   shortlist()            the ranks that a search put in order, and room for as many weights
+//   ranking(), id(at)      how ranks are made, and the token at a position
+//   Team                   the threads that call these together
 #pragma once
 
 #include "selection/weights.h"

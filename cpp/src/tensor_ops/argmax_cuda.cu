@@ -29,7 +29,7 @@ __device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) 
     best_key = key_or_nan(top);
     const uint32_t ties = chunk.hits({to_float(top), to_float(top)});
     const auto first_of = [](uint32_t bits) {
-      return bits ? Part::index_of_hit(__ffs(bits) - 1) : ~0u;
+      return bits ? Part::index_of_hit(lowest_bit(bits)) : ~0u;
     };
     position = first + Part::offset(min_of(first_of(ties & 0xffff), first_of(ties & 0xffff0000)));
   }

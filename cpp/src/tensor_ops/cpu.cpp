@@ -43,8 +43,7 @@ void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
   const std::span<Rank> ranks = row.members(row.survey(in, {.top_k = args.k}).candidates);
   const auto end = ranks.begin() + args.k;
   std::ranges::nth_element(ranks, end);
-  // Positions are flipped in that order, so they too sort ascending.
-  const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
+  const Rank compared = row.ranking().sorted_bits(args.by_position);
   std::sort(ranks.begin(), end, [=](Rank a, Rank b) { return (a & compared) < (b & compared); });
   T* values = args.values.row<T>(r);
   const IdSpan indices = args.indices.ids(r);

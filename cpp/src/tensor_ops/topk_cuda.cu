@@ -190,8 +190,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
     if (cluster_rank() == 0) emit(row.shortlist().ranks, args.k, results);
     return cluster_wait();
   }
-  // Positions are flipped in that order, so they too sort ascending.
-  const Rank compared = args.by_position ? row.ranking().mask() : kLastRank;
+  const Rank compared = row.ranking().sorted_bits(args.by_position);
   args.k <= BlockList::kCapacity ? emit_from_list(search.range, args.k, compared, results)
                                  : emit_in_place(search.range, args.k, compared, results, written);
 }

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 
 from ngramops import TokenTrie, mask_continuations
-from ngramops._arrays import Array, Shape, Stream
-from ngramops._prepared import host_array
+from ngramops._arrays import Array, Shape, Stream, host_array
 
 __all__ = ["ngram_mask"]
 

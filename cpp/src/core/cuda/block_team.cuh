@@ -46,12 +46,8 @@ struct BlockTeam {
     for (int i = 4 * rank(); i < count; i += 4 * size()) store_pack(words + i, Pack<uint32_t>{});
   }
 
-  __device__ static uint32_t fetch_or(uint32_t* word, uint32_t bits) {
-    return atomicOr(word, bits);
-  }
-  __device__ static uint32_t fetch_add(uint32_t* word, uint32_t step) {
-    return atomicAdd(word, step);
-  }
+  __device__ static void set_bits(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
+  __device__ static void add(uint32_t* word, uint32_t step) { atomicAdd(word, step); }
   __device__ static uint32_t claim(uint32_t* word, uint32_t value) {  ///< Stores only over a zero.
     return atomicCAS(word, 0, value);
   }

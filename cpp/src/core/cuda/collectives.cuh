@@ -1,13 +1,13 @@
 // Warp and cluster collectives. Before Hopper a cluster is one block.
 #pragma once
 
+#include "core/cuda/runtime.h"
 #include "core/portable.h"
 
 namespace ngramops::detail::cuda {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffff;
-inline constexpr int kMaxCluster = 8;
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x % kWarpSize; }
 __device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
@@ -15,11 +15,6 @@ __device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
 template <class T>
 __device__ __forceinline__ T from_lane(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
-}
-
-/// The lowest lane for which `condition` holds, or -1.
-__device__ __forceinline__ int first_lane(bool condition) {
-  return __ffs(__ballot_sync(kAllLanes, condition)) - 1;
 }
 
 __device__ __forceinline__ uint32_t warp_min(uint32_t value) {
@@ -70,7 +65,7 @@ __device__ __forceinline__ int cluster_rank() {
 
 /// The cluster's index in a 1-D grid.
 __device__ __forceinline__ uint32_t cluster_id() {
-  return blockIdx.x >> (__ffs(cluster_size()) - 1);
+  return blockIdx.x >> lowest_bit(cluster_size());
 }
 
 /// A barrier over the cluster, after which its blocks see what each wrote to its own shared memory.

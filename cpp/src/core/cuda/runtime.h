@@ -9,6 +9,8 @@
 
 namespace ngramops::detail::cuda {
 
+inline constexpr int kMaxCluster = 8;
+
 inline constexpr int kMaxDevices = 64;
 
 /// Where a call's work goes, and the name under which it reports failures.
