@@ -30,6 +30,17 @@ inline void store_vector(float* target, FloatVector vector) {
 /// `b` where either is NaN.
 inline FloatVector greater_of(FloatVector a, FloatVector b) { return a > b ? a : b; }
 
+/// For estimates only: it rounds once or twice, by level.
+inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
+#if NGRAMOPS_SIMD_LEVEL == 2
+  return _mm512_fmadd_ps(a, b, c);
+#elif NGRAMOPS_SIMD_LEVEL == 1
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // Comparisons that give one bit a lane.
 #if NGRAMOPS_SIMD_LEVEL == 2
 inline uint32_t lanes_not_below(FloatVector a, FloatVector b) {

@@ -88,7 +88,7 @@ class Tally<SerialTeam> {
  public:
   Tally(Arena& scratch, int64_t, int32_t tile_size, bool with_words = true)
       : part_size_(min_of(tile_size, 1 << 18)),
-        word_mask_(with_words ? ~0u : 0),
+        word_mask_(with_words ? ~0u : 255),
         used_(scratch.take<uint32_t>(part_size_ / 32 + 1)),
         words_(scratch.take<uint32_t>(part_size_)),
         listed_(scratch.take<uint32_t>(part_size_ + 1)) {}
@@ -120,7 +120,7 @@ class Tally<SerialTeam> {
 
  private:
   int32_t part_size_;
-  uint32_t word_mask_;  ///< Tokens that need no words share one, which stays in the cache.
+  uint32_t word_mask_;  ///< Tokens that need no words share a few, which stay in the cache.
   uint32_t *used_, *words_, *listed_;
   mutable const char* logits_ = nullptr;
   mutable int64_t item_bytes_ = 0, first_ = 0, count_ = 0;

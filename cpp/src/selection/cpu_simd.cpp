@@ -25,7 +25,9 @@ FloatVector rough_power(FloatVector x) {
   using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
   const FloatVector shifted = x + 0x1.8p23f;  // Its low bits are the nearest integer.
   const FloatVector rest = x - (shifted - 0x1.8p23f);
-  const FloatVector power = ((0.05500893f * rest + 0.24221096f) * rest + 0.69328293f) * rest + 1;
+  FloatVector power = splat(0.05500893f);
+  for (const float term : {0.24221096f, 0.69328293f, 1.0f})
+    power = multiply_add(power, rest, splat(term));
   return bit_cast<FloatVector>(bit_cast<Words>(power) + (bit_cast<Words>(shifted) << 23));
 }
 
