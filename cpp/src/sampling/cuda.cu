@@ -67,7 +67,8 @@ __device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
 struct Decisions {
   RowJob job;
   /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
-  uint64_t choosers[kWarpSize][sizeof(Chooser) / 8 | 1];
+  /// The first gives its search to `locate`.
+  alignas(kSearchAlignment) uint64_t choosers[kWarpSize][sizeof(Chooser) / 8 | 1];
 
   __device__ static Decisions& get() {
     __shared__ Decisions memory;

@@ -256,6 +256,7 @@ class Chooser {
     return static_cast<float>(a) / static_cast<float>(b);
   }
 
+  Search search_{};  ///< First, so that it is aligned as the chooser is.
   Weight kept_ = ~Weight{0};
   /// A draw before the cut stands if the running weight through it is this much.
   Weight enough_ = 0;
@@ -264,7 +265,6 @@ class Chooser {
   Rank floor_ = kLastRank;  ///< The last that min-p keeps.
   Rank limit_ = 0;          ///< The last that top-k and min-p keep.
   Rank last_ = 0;           ///< From the latest search.
-  Search search_{};
   Scale scale_;
   float total_in_best_ = 1, kept_in_best_ = 1;  ///< Weights in units of the best token's.
   float best_ = 0;

@@ -8,6 +8,10 @@
 
 namespace ngramops::detail {
 
+/// A search that is given to `locate` must have this alignment. Its range and the narrowed one are
+/// read through one chosen pointer, and nvcc 13.0 widens that load if either of them allows it.
+inline constexpr int kSearchAlignment = 16;
+
 /// Lives in shared memory. Every thread of the cluster makes each call, with the same arguments.
 class BlockSearch {
  public:
@@ -52,7 +56,6 @@ class BlockSearch {
 
  private:
   static constexpr int kDigits = 256;
-
   static constexpr uint32_t kListed = BlockList::kCapacity;
   static constexpr uint32_t kFew = 48, kFewToList = kShortlist + kShortlist / 4;
 
@@ -210,12 +213,12 @@ class BlockSearch {
   BlockTies ties_;
   uint64_t digits_[kDigits];  ///< Zero between rounds.
   uint64_t of_warps_[kDigits / cuda::kWarpSize];
-  Progress narrowed_;
+  alignas(kSearchAlignment) Progress narrowed_;
   Located found_;
   Rank few_[kFewToList];
   uint32_t few_measures_[kFewToList];
-  Pack<uint32_t, 2>
-      keys_[kSelectWarps];  ///< Of each warp: the greatest, and the inverse of the least.
+  /// Of each warp: the greatest, and the inverse of the least.
+  Pack<uint32_t, 2> keys_[kSelectWarps];
   uint32_t few_count_;
 };
 

@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   __shared__ uint32_t written;
   const TopKArgs& args = launch.args;
   const int64_t r = cluster_id();
-  __shared__ Pack<char, sizeof(Search)> storage;
+  __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
   const BlockRow<T, true> row;
   row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
