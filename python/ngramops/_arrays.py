@@ -114,7 +114,8 @@ def _identify(array: Array) -> Framework:
 
 def shape_of(array: Array) -> Shape:
     """For what is no array, some shape: the op will refuse it by name."""
-    return framework_of(array).shape(array)
+    shape: Shape = array.shape if type(array) in _frameworks else _identify(array).shape(array)
+    return shape
 
 
 def dtype_of(array: Array) -> str:

@@ -82,10 +82,11 @@ class Op:
 
     def describe(self, arguments: Arguments) -> Outputs:
         """`outputs`, with a stand-in for each dtype that the kernel will refuse."""
-        return [
-            (shape, dtype if dtype in DTYPE_NAMES else "float32")
-            for shape, dtype in self.outputs(*arguments)
-        ]
+        outputs = self.outputs(*arguments)
+        for _, dtype in outputs:
+            if dtype not in DTYPE_NAMES:
+                return [(shape, t if t in DTYPE_NAMES else "float32") for shape, t in outputs]
+        return outputs
 
 
 def update_op(name: str, *, like: int = 0, title: str | None = None) -> Op:
@@ -123,19 +124,21 @@ def run(
     like = arguments[op.like]
     if stream is not None:
         stream = stream_handle(op.title, stream)
+    given = arguments if outputs is None else arguments + outputs
+    made: Arguments = ()
     if outputs is None:
-        outputs = ()
         for shape, dtype in op.describe(arguments):
-            outputs += (framework.empty(like, shape, dtype, stream),)
-    passed = arguments + outputs
+            made += (framework.empty(like, shape, dtype, stream),)
+        outputs = made
     if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
-        passed += (framework.empty(like, (size,), "uint8", stream),)
-    op.kernel(passed, stream, framework.usual_stream(like), value_checks.get())
+        made += (framework.empty(like, (size,), "uint8", stream),)
+    op.kernel(given + made, len(made), stream, framework.usual_stream(like), value_checks.get())
     return outputs
 
 
 def batch_of(array: Array) -> Shape:
-    return tuple(shape_of(array)[:1])
+    shape = shape_of(array)
+    return (shape[0],) if shape else ()
 
 
 def like_first(array: Array, *_: Any) -> Outputs:

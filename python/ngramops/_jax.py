@@ -107,11 +107,11 @@ def _stage(op: Op, arguments: Arguments, outputs: Outputs) -> Sequence[Array]:
 
     def launch(context: Any, results: Sequence[Array], *buffers: Array) -> None:
         stream = context.stream if _gpu_of(buffers[0]) >= 0 else None
-        op.kernel((*filled(buffers), *results), stream, None, checks)
+        op.kernel((*filled(buffers), *results), 0, stream, None, checks)
 
     if sum(map(_bytes, (*arrays, *types))) <= _LARGEST_REHEARSAL:
         # The kernel alone knows what it accepts. Without value checks, any bytes are safe to read.
-        op.kernel((*filled(_stand_ins(arrays)), *_stand_ins(types)), None, None, False)
+        op.kernel((*filled(_stand_ins(arrays)), *_stand_ins(types)), 0, None, None, False)
     staged: list[Array] = buffer_callback(launch, types, vmap_method="sequential")(*arrays)
     return staged[: len(outputs)]
 

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-# Besides these, there is one kernel for each op: name(arguments, stream, usual_stream, checks).
+# Besides these, each op has a kernel: name(arguments, made, stream, usual_stream, checks).
 
 NgramHash: Any
 TokenTrie: Any

@@ -13,11 +13,12 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-Call::Call(const char* op, nb::tuple arguments, nb::handle stream, nb::handle usual_stream,
-           nb::handle checks)
+Call::Call(const char* op, nb::tuple arguments, size_t made, nb::handle stream,
+           nb::handle usual_stream, nb::handle checks)
     : op_(op),
       arguments_(std::move(arguments)),
       count_(arguments_.size()),
+      made_(made),
       checks_(checks.is_none()     ? ValueChecks::kDefault
               : checks.is(Py_True) ? ValueChecks::kOn
                                    : ValueChecks::kOff),
@@ -40,7 +41,7 @@ void Call::fail_type(const char* name, const char* wanted, nb::handle object) co
 TensorView Call::view_of(const char* name, nb::handle object, bool written) {
   Borrowed borrowed;
   try {
-    torch_.admit(object, written);
+    if (next_ + made_ <= count_) torch_.admit(object, written);
     borrowed = borrow(object, stream_);
   } catch (const DTypeError& error) {
     fail<DTypeError>(name, " ", error.what());

@@ -22,8 +22,9 @@ inline constexpr bool kIsPerRow<PerRow<T>> = true;
 class Call {
  public:
   /// `stream` is the caller's choice. Failing that, `usual_stream` is the current one of the
-  /// leading array's framework, if Python had to ask for it.
-  Call(const char* op, nb::tuple arguments, nb::handle stream = nb::none(),
+  /// leading array's framework, if Python had to ask for it. The last `made` arguments are new
+  /// arrays, which autograd does not know.
+  Call(const char* op, nb::tuple arguments, size_t made = 0, nb::handle stream = nb::none(),
        nb::handle usual_stream = nb::none(), nb::handle checks = nb::none());
 
   /// The next argument: a view (written unless const), a number, a PerRow, or an optional one.
@@ -38,6 +39,7 @@ class Call {
     field = read<T>(name);
   }
 
+  /// Of the argument that was taken last.
   TensorView view_of(const char* name, nb::handle object, bool written);
 
   /// Which of the two strings the next argument is.
@@ -119,7 +121,7 @@ class Call {
 
   const char* op_;
   nb::tuple arguments_;
-  size_t next_ = 0, count_;
+  size_t next_ = 0, count_, made_;
   ValueChecks checks_;
   bool stream_given_;
   std::optional<void*> stream_;  ///< Unless given, that of the first CUDA array's framework.
@@ -129,18 +131,19 @@ class Call {
   TorchGuard torch_;
 };
 
-/// Defines `name(arguments, stream, usual_stream, checks)`, where `arguments` ends with the
+/// Defines `name(arguments, made, stream, usual_stream, checks)`, where `arguments` ends with the
 /// outputs.
 template <class Body>
 void define(nb::module_& module, const char* name, Body body, const char* op = nullptr) {
   module.def(
       name,
-      [=](nb::tuple arguments, nb::handle stream, nb::handle usual_stream, nb::handle checks) {
-        Call call(op ? op : name, std::move(arguments), stream, usual_stream, checks);
+      [=](nb::tuple arguments, size_t made, nb::handle stream, nb::handle usual_stream,
+          nb::handle checks) {
+        Call call(op ? op : name, std::move(arguments), made, stream, usual_stream, checks);
         body(call);
       },
-      nb::arg("arguments"), nb::arg("stream").none(), nb::arg("usual_stream").none(),
-      nb::arg("checks").none());
+      nb::arg("arguments"), nb::arg("made"), nb::arg("stream").none(),
+      nb::arg("usual_stream").none(), nb::arg("checks").none());
 }
 
 /// The type with that name, as NumPy and torch spell it.

@@ -45,6 +45,8 @@ const Names& names() {
                               intern("Tensor"),
                               intern("requires_grad"),
                               intern("is_neg"),
+                              intern("_C"),
+                              intern("_increment_version"),
                               intern("_handle")};
   return interned;
 }
@@ -112,7 +114,7 @@ void TorchGuard::admit(nb::handle object, bool written) {
 }
 
 void TorchGuard::finish() const {
-  if (written_.is_valid()) torch_.attr("_C").attr("_increment_version")(written_);
+  if (written_.is_valid()) torch_.attr(names().core).attr(names().increment_version)(written_);
 }
 
 }  // namespace ngramops::python
