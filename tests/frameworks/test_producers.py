@@ -71,11 +71,11 @@ class Jax:
         self.put = lambda array: jax.device_put(array, self.device)
 
         @jax.jit
-        def late(array, matrix):
-            matrix = jax.lax.fori_loop(0, 50, lambda _, each: each @ each, matrix)
-            return array * matrix[0, 0]
+        def late(array, ones):  # No matrix product: XLA's tuning of one faults under racecheck.
+            ones = jax.lax.fori_loop(0, 200, lambda _, each: each * each, ones)
+            return array * ones.min()
 
-        self.late = lambda array: late(array, jax.numpy.eye(4096))
+        self.late = lambda array: late(array, jax.numpy.ones(2**24))
 
     def stream(self):
         return self.jax.default_device(self.device)
