@@ -42,6 +42,7 @@ RowSummary summarize_as(const float* values, int64_t count, float origin, float 
     return rough_power(greater_of((x - origin) * factor, splat(-120)));
   };
   for_each_tile(values, count, [&](const float* tile, int64_t first) {
+    prefetch_ahead(tile, kTileSize * sizeof(float));
     for (int part = 0; part < kParts; ++part) {
       FloatVector even = splat(-kInfinity), odd = even, sum{};
 #pragma GCC unroll 8

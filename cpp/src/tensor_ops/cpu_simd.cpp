@@ -79,11 +79,12 @@ uint32_t best_key(const BitsOf<T>* bits, int64_t count) {
 template <class T>
 int64_t argmax_of(const BitsOf<T>* bits, int64_t width) {
   using Bits = BitsOf<T>;
-  constexpr int64_t kBlock = 2048;
+  constexpr int64_t kBlock = 2048 / sizeof(T);
   const uint32_t none = key_of(negative_infinity<T>());
   uint32_t best = none;
   int64_t start = 0;
   for (int64_t first = 0; first < width; first += kBlock) {
+    prefetch_ahead(bits + first, kBlock * sizeof(T));
     const uint32_t key = best_key<T>(bits + first, min_of(kBlock, width - first));
     if (key < best) best = key, start = first;
   }
