@@ -5,7 +5,7 @@ import ngramops
 import numpy as np
 import pytest
 import torch
-from devices import CUDA, FLOATS, needs_gpu
+from devices import CPU, CUDA, FLOATS, needs_gpu
 from guards import Guarded, assert_same
 from reference import tensor_ops as reference
 
@@ -93,6 +93,16 @@ def test_any_alignment_and_padding(device, rng, op, dtype, width):
         out = Guarded(device, x.shape, expected.dtype, shifts[2], pad)
         OPS[op](ngramops, *inputs, out=out.view)
         assert_same(out.read(), expected, f"shifts {shifts}, pad {pad}")
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_arrays_that_the_cpu_prefetches(rng, op, dtype):
+    x, y = values(rng, (2, 101, 5419), dtype)
+    expected = OPS[op](reference, x, y)
+    out = Guarded(CPU, x.shape, expected.dtype, 1, 3)
+    OPS[op](ngramops, CPU.put(x), CPU.put(y), out=out.view)
+    assert_same(out.read(), expected)
 
 
 @pytest.mark.parametrize("op", OPS)

@@ -4,7 +4,7 @@ import ngramops
 import numpy as np
 import pytest
 import torch
-from devices import CUDA, FLOATS, needs_gpu
+from devices import CPU, CUDA, FLOATS, needs_gpu
 from guards import Guarded, bits
 
 TYPES = [*FLOATS, np.int8, np.int32, np.int64]
@@ -44,6 +44,11 @@ def test_split_mod(device, rng, dtype, n):
 def test_split_qkv(device, rng, dtype, q, kv, leading):
     x = random_bits(rng, (*leading, q + 2 * kv), dtype)
     check_split(device, ngramops.split_qkv, x, [q, kv], np.split(x, [q, q + kv], -1))
+
+
+def test_an_array_that_the_cpu_prefetches(rng):
+    x = random_bits(rng, (201, 3001), np.float16)
+    check_split(CPU, ngramops.split_qkv, x, [2401, 300], np.split(x, [2401, 2701], -1))
 
 
 def test_strided_inputs(device):

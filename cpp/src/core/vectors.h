@@ -15,15 +15,6 @@ constexpr int kLanes = kVectorBytes / sizeof(float);
 
 using FloatVector [[gnu::vector_size(kVectorBytes)]] = float;
 
-/// For a scan that is about to read `bytes` at `at`: asks for as many, a page further on. The
-/// processor's own prefetcher stops at each page's end. Addresses past the array do no harm.
-inline void prefetch_ahead(const void* at, int bytes) {
-  const uintptr_t ahead = reinterpret_cast<uintptr_t>(at) + 4096;
-#pragma GCC unroll 16
-  for (int line = 0; line < bytes; line += 64)
-    prefetch(reinterpret_cast<const void*>(ahead + line));
-}
-
 inline FloatVector splat(float value) { return value - FloatVector{}; }
 
 inline FloatVector load_vector(const float* source) {
@@ -108,7 +99,6 @@ void convert_all(const From* source, int64_t count, To* target) {
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
     for (; i + kLanes <= count; i += kLanes) {
       const FloatVector x = load_vector(source + i);
-      prefetch_ahead(source + i, kVectorBytes);
       store_halves(target + i, x);
       if (lanes_not_below(greater_of(x, -x), splat(65504.0f)) == 0) continue;
       for (int lane = 0; lane < kLanes; ++lane) target[i + lane] = convert<To>(source[i + lane]);

@@ -1,5 +1,6 @@
 #include "selection/cpu_simd.h"
 
+#include "core/streaming.h"
 #include "core/vectors.h"
 
 namespace ngramops::detail {

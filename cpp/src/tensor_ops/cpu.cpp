@@ -2,6 +2,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/streaming.h"
 #include "core/thread_pool.h"
 #include "selection/cpu_row.h"
 #include "tensor_ops/cpu_simd.h"
@@ -54,6 +55,15 @@ void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
   }
 }
 
+void copy_streamed(const char* source, int64_t bytes, char* target) {
+  for (int64_t at = 0; at < bytes; at += kPrefetchBytes) {
+    const int64_t run = min_of(kPrefetchBytes, bytes - at);
+    prefetch_ahead(source + at, run);
+    prefetch_ahead(target + at, run);
+    std::memcpy(target + at, source + at, run);
+  }
+}
+
 }  // namespace
 
 void run_cpu(const MapArgs& given) {
@@ -77,13 +87,18 @@ void run_cpu(const SplitArgs& args) {
                         });
   }
   const int size = dtype_size(in.dtype);
+  const bool streams = in.rows * in.width * size >= kStreamedBytes;
   parallel_for(in.rows, in.width * kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       const char* source = static_cast<const char*>(in.data) + in.offset(r) * size;
       for (const Rows& part : std::span(args.parts, args.count)) {
         if (part.width == 0) continue;
-        std::memcpy(static_cast<char*>(part.data) + part.offset(r) * size, source,
-                    part.width * size);
+        char* target = static_cast<char*>(part.data) + part.offset(r) * size;
+        if (streams) {
+          copy_streamed(source, part.width * size, target);
+        } else {
+          std::memcpy(target, source, part.width * size);
+        }
         source += part.width * size;
       }
     }

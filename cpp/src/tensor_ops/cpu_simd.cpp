@@ -1,5 +1,6 @@
 #include "tensor_ops/cpu_simd.h"
 
+#include "core/streaming.h"
 #include "core/vectors.h"
 #include "selection/ranks.h"
 
@@ -31,10 +32,16 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
       return;
     }
   }
+  const bool streams = args.x.rows * args.x.width >= kStreamedBytes / int64_t{sizeof(In)};
   // `out` is one of the inputs or apart from them, so no iteration depends on another.
   for_each_run(args.x.width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
     In* x = args.x.row<In>(row) + column;
     Out* out = args.out.row<Out>(row) + column;
+    if (streams) {
+      count = min_of<int64_t>(count, kPrefetchBytes / sizeof(In));
+      prefetch_ahead(x, count * sizeof(In));
+      prefetch_ahead(out, count * sizeof(Out));
+    }
     if constexpr (std::is_same_v<Rule, Cast<typename Rule::In, Out>>) {
       convert_all(x, count, out);
     } else if constexpr (Rule::kOperands == 1) {
@@ -42,6 +49,7 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
       for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i]);
     } else if constexpr (Rule::kOperands == 2) {
       In* other = args.other.row<In>(row) + column;
+      if (streams) prefetch_ahead(other, count * sizeof(In));
 #pragma GCC ivdep
       for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i], other[i]);
     } else {

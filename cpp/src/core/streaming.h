@@ -1,0 +1,23 @@
+// Prefetching for the CPU's passes over memory that is not cached.
+#pragma once
+
+#include "core/portable.h"
+
+namespace ngramops::detail {
+
+/// A pass over fewer bytes than this is likely to find them cached, and prefetching only costs.
+inline constexpr int64_t kStreamedBytes = 1 << 20;
+
+/// As much as is worth asking for at once.
+inline constexpr int64_t kPrefetchBytes = 1024;
+
+/// For a pass that is about to touch `bytes` at `at`: asks for as many, a page further on. The
+/// processor's own prefetcher stops at each page's end. Addresses past the array do no harm.
+[[gnu::always_inline]] inline void prefetch_ahead(const void* at, int64_t bytes) {
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(at) + 4096;
+#pragma GCC unroll 16
+  for (int64_t line = 0; line < bytes; line += 64)
+    prefetch(reinterpret_cast<const void*>(ahead + line));
+}
+
+}  // namespace ngramops::detail
