@@ -14,6 +14,7 @@ from benchmarks import data, masks, peers, sampling, tensor_ops
 from benchmarks.bench import Bench
 from benchmarks.case import Case, Function, Inputs, Peer, Tensor, Trial, times
 from benchmarks.checks import WrongResult, compare, same_as, same_on_cpu
+from benchmarks.runner import CPU_ROUNDS
 
 QWEN = (248_320, 20_000_000, 3, 8)
 QWEN_EOS = 248_044
@@ -71,13 +72,19 @@ def mask(build: Function, batch: int) -> Trial:
 
 def speed_up(bench: Bench, build: Function, size: object) -> float:
     trial = build(size)
-    alone, wanted = bench.checked_time(trial), trial.run(*trial.inputs[0])
-    ngramops.set_num_threads(2)
-    try:
-        compare(trial.run(*trial.inputs[0]), wanted)
-        return alone / bench.time(trial.run, trial.inputs)
-    finally:
-        ngramops.set_num_threads(1)
+    trial.check(trial.run, trial.inputs[0])
+    wanted = trial.run(*trial.inputs[0])
+
+    def time_on(threads: int) -> float:
+        ngramops.set_num_threads(threads)
+        try:
+            compare(trial.run(*trial.inputs[0]), wanted)
+            return bench.time(trial.run, trial.inputs)
+        finally:
+            ngramops.set_num_threads(1)
+
+    alone, together = zip(*((time_on(1), time_on(2)) for _ in range(CPU_ROUNDS)), strict=True)
+    return float(min(alone) / min(together))
 
 
 def trie_cases(bench: Bench) -> Iterator[Case]:
