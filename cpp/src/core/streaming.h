@@ -5,8 +5,8 @@
 
 namespace ngramops::detail {
 
-/// A pass over fewer bytes than this is likely to find them cached, and prefetching only costs.
-inline constexpr int64_t kStreamedBytes = 1 << 20;
+/// A shorter pass is likely to find its bytes cached, and prefetching only costs.
+[[gnu::always_inline]] inline bool is_streamed(int64_t bytes) { return bytes >= 1 << 20; }
 
 /// As much as is worth asking for at once.
 inline constexpr int64_t kPrefetchBytes = 1024;

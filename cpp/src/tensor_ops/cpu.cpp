@@ -87,7 +87,7 @@ void run_cpu(const SplitArgs& args) {
                         });
   }
   const int size = dtype_size(in.dtype);
-  const bool streams = in.rows * in.width * size >= kStreamedBytes;
+  const bool streams = is_streamed(in.rows * in.width * size);
   parallel_for(in.rows, in.width * kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
     for (int64_t r = begin; r < end; ++r) {
       const char* source = static_cast<const char*>(in.data) + in.offset(r) * size;

@@ -32,7 +32,7 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
       return;
     }
   }
-  const bool streams = args.x.rows * args.x.width >= kStreamedBytes / int64_t{sizeof(In)};
+  const bool streams = is_streamed(args.x.rows * args.x.width * sizeof(In));
   // `out` is one of the inputs or apart from them, so no iteration depends on another.
   for_each_run(args.x.width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
     In* x = args.x.row<In>(row) + column;
@@ -92,8 +92,9 @@ int64_t argmax_of(const BitsOf<T>* bits, int64_t width) {
   uint32_t best = none;
   int64_t start = 0;
   for (int64_t first = 0; first < width; first += kBlock) {
-    prefetch_ahead(bits + first, kBlock * sizeof(T));
-    const uint32_t key = best_key<T>(bits + first, min_of(kBlock, width - first));
+    const int64_t count = min_of(kBlock, width - first);
+    prefetch_ahead(bits + first, count * sizeof(T));
+    const uint32_t key = best_key<T>(bits + first, count);
     if (key < best) best = key, start = first;
   }
   if (best == 0 || best == none) return -1;
