@@ -85,5 +85,42 @@ TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
   }
 }
 
+constexpr int kRoomOfAnH100 = 167000;
+
+TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
+  for (const int64_t rows : kExtents) {
+    for (int64_t width = 1; width <= 1 << 22; width += 4093) {
+      for (const int room : {0, 35000, 100000, kRoomOfAnH100, 1000000}) {
+        for (const int most : {1, 8}) {
+          const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
+          const detail::SliceGrid grid = detail::plan_tags(plain, width, room, most);
+          const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
+          ASSERT_TRUE(covers(grid.notes, step << grid.note_shift, 4 * width + 15));
+          ASSERT_LE(grid.cluster, most);
+          if (grid.tagged_steps == 0) continue;
+          ASSERT_TRUE(covers(grid.tagged_steps, step, 4 * width + 15));
+          ASSERT_LE(grid.shared_bytes(4), room);
+          ASSERT_LE(grid.notes << grid.note_shift, 32);
+        }
+      }
+    }
+  }
+}
+
+TEST(Geometry, ClustersGrowUntilTagsFit) {
+  const auto tagged_cluster = [](int64_t rows, int64_t width, int most = 8) {
+    const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
+    const detail::SliceGrid grid = detail::plan_tags(plain, width, kRoomOfAnH100, most);
+    return grid.tagged_steps > 0 ? grid.cluster : 0;
+  };
+  EXPECT_EQ(tagged_cluster(1024, 151936), 1);
+  EXPECT_EQ(tagged_cluster(1024, 262144), 2);
+  EXPECT_EQ(tagged_cluster(1024, 1200000), 8);
+  EXPECT_EQ(tagged_cluster(1024, 1 << 22), 0);
+  EXPECT_EQ(tagged_cluster(1024, 262144, 1), 0);
+  EXPECT_EQ(tagged_cluster(1024, 32000), 0);
+  EXPECT_EQ(tagged_cluster(1, 151936), 0);
+}
+
 }  // namespace
 }  // namespace ngramops::test

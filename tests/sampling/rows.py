@@ -99,6 +99,30 @@ def probability_rows(vocab, dtype):
     return list(rows), np.stack(list(rows.values()), dtype=np.float32).astype(dtype)
 
 
+def rows_that_share_tags(vocab):
+    """The names and the rows. Two bins hold most of the weight, among values like them.
+
+    A tag is bits 18 to 25 of a float32. Zero has that of 2^-15, and padding that of 2^-8.
+    """
+    rng = np.random.default_rng(vocab)
+    others = {
+        "zeros": lambda top: np.zeros(vocab),
+        "negatives": lambda top: -top * rng.choice([1, 0.5], vocab),
+        "16 octaves down": lambda top: top * 2.0 ** rng.uniform(-16.5, -15.5, vocab),
+    }
+    rows = {}
+    for exponent in (-8, -15, -13.3):
+        for name, make in others.items():
+            top = 2.0**exponent
+            row = make(top)
+            inside = rng.choice(vocab, 900, replace=False)
+            places = np.concatenate([inside, np.arange(9), np.arange(vocab - 9, vocab)])
+            within_bin = rng.uniform(1, 1.03, len(places))
+            row[places] = top * rng.choice([1, 0.5], len(places)) * within_bin
+            rows[f"2^{exponent} among {name}"] = row
+    return list(rows), np.stack(list(rows.values()), dtype=np.float32)
+
+
 class Cases:
     """Rows that take the kinds in turn, each with its own `filters` and `uniform`."""
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 from devices import CPU, CUDA, FLOATS, needs_gpu
 from guards import Guarded, assert_same
-from sampling.rows import CHOICES, NAMES, Cases, logit_rows, probability_rows
+from sampling.rows import CHOICES, NAMES, Cases, logit_rows, probability_rows, rows_that_share_tags
 
 pytestmark = [pytest.mark.cuda, needs_gpu]
 heavy = pytest.mark.heavy
@@ -88,14 +88,42 @@ def test_logits(rng, vocab, count, batches, dtype):
     compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
 
 
+def probability_calls(cases):
+    arrays = {**cases.filters, "uniform": cases.uniform}
+    return [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
 def test_probabilities(rng, vocab, count, batches, dtype):
     names, pool = probability_rows(vocab, dtype)
     cases = Cases(rng, count, names, ["top_k", "top_p"])
-    arrays = {**cases.filters, "uniform": cases.uniform}
-    calls = [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
-    compare(calls, pool, cases, batches)
+    compare(probability_calls(cases), pool, cases, batches)
+
+
+@pytest.mark.parametrize(
+    ("vocab", "count", "batches"),
+    [
+        (151935, 18, (18,)),
+        pytest.param(151936, 300, (1, 20, 40, 300), marks=heavy),
+        pytest.param(262144, 150, (1, 150), marks=heavy),
+        pytest.param(1_200_000, 36, (1, 36), marks=heavy),
+    ],
+    ids=str,
+)
+def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
+    """Long float32 rows are searched through one byte of each value, which others have too."""
+    names, pool = rows_that_share_tags(vocab)
+    cases = Cases(rng, count, names, filters=())
+    cases.filters["top_p"] = rng.uniform(0.3, 1, count).astype(np.float32)
+    compare(probability_calls(cases), pool, cases, batches)
+
+
+@heavy
+def test_probabilities_whose_tags_need_a_cluster(rng):
+    names, pool = probability_rows(262144, np.float32)
+    cases = Cases(rng, 150, names, ["top_k", "top_p"])
+    compare(probability_calls(cases), pool, cases, (1, 150))
 
 
 def test_a_counter_of_the_histogram_may_wrap(rng):

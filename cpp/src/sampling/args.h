@@ -47,16 +47,17 @@ struct SampleArgs {
   NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
     job.slot = b, job.column = 0, job.request = {};
     int64_t k;
-    float p, heat = 1, least = 0;
+    float p, heat = 1, least = 0, factor = kLog2E;
     if (steps) {
-      const int64_t slot = job.slot = slots[b];
+      const int64_t slot = job.slot = slots.is_array() ? slots[b] : b;
       if (!state.has(slot)) return;
-      k = state.top_k[slot], p = state.top_p.get(slot);
+      k = state.top_k.index(slot), p = state.top_p.get(slot);
       job.column = state.next_column(slot);
     } else {
       k = top_k[b], p = top_p[b];
       heat = clamp_to(temperature[b], 0.0f, kMaxTemperature);
       least = clamp_to(min_p[b], 0.0f, 1.0f);
+      factor = min_of(kLog2E / heat, 3e38f);
     }
     p = clamp_to(p, 0.0f, 1.0f);
     const bool greedy = heat == 0 || p == 0;
@@ -69,7 +70,7 @@ struct SampleArgs {
                    .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
                    .temperature = greedy ? 1 : heat,
                    .min_p = least,
-                   .factor = greedy ? kLog2E : min_of(kLog2E / heat, 3e38f),
+                   .factor = greedy ? kLog2E : factor,
                    .top_p = Fraction::of(p == p ? p : 1)};
   }
 

@@ -1,5 +1,5 @@
 #include "sampling/args.h"
-#include "selection/block_row.cuh"
+#include "selection/block_launch.cuh"
 
 namespace ngramops::detail {
 namespace {
@@ -78,33 +78,33 @@ struct Decisions {
     return reinterpret_cast<Chooser&>(get().choosers[lane]);
   }
 };
+static_assert(sizeof(Decisions) <= kOwnStaticBytes);
 
 /// The first warp of each block makes the decisions, while the others wait.
-template <class T>
+template <class Row>
 __device__ __noinline__ void decide() {
-  BlockRow<T> row;
-  Decisions::chooser(lane_id()).advance(row, Decisions::get().job.request,
-                                        SelectionMemory::get().search.found());
+  Row row;
+  const Request request = Decisions::get().job.request;
+  Decisions::chooser(lane_id()).advance(row, request, SelectionMemory::get().search.found());
 }
 
 /// Carries out the chooser's tasks, all but a last kPluck, and passes a barrier even if there are
 /// none. Returns the chosen rank, unless it is left to pluck.
-template <class T>
+template <class Row>
 __device__ Rank choose() {
   const Chooser& chooser = Decisions::chooser();
   for (bool decided = Decisions::get().job.request.starts_with_top_k();; decided = false) {
     if (!decided) {
-      if (warp_id() == 0) decide<T>();
+      if (warp_id() == 0) decide<Row>();
       __syncthreads();
     }
     if (chooser.task() == Chooser::Task::kWeigh) {
-      BlockRow<T>::weigh(chooser.scale(), chooser.to_weigh());
+      Row::weigh(chooser.scale(), chooser.to_weigh());
     } else if (chooser.task() == Chooser::Task::kLocate) {
       const bool draws = chooser.is_drawing();
-      const Located& found = BlockRow<T>::locate(chooser.scale(), chooser.search());
-      if (!draws) continue;
-      if (chooser.is_drawn(found)) return found.rank;
-      __syncthreads();  // Before the first warp changes the chooser.
+      const Located& found = Row::locate(chooser.scale(), chooser.search());
+      if (draws && chooser.is_drawn(found)) return found.rank;
+      if (draws) __syncthreads();  // Before the first warp changes the chooser.
     } else {
       if (decided) __syncthreads();
       return chooser.last();
@@ -112,28 +112,22 @@ __device__ Rank choose() {
   }
 }
 
-template <class T, bool Roomy>
+template <class T, bool Roomy, RowKind Kind = RowKind::kPlain>
 __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
   RowJob& job = Decisions::get().job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();
   const bool leads = cluster_rank() == 0;
-  const BlockRow<T> row;
-  const ChunkedRow<T> scores(args.in.row<const T>(b), args.in.width);
-  row.open(scores, false, launch.note_shift);
+  const BlockRow<T, Kind> row;
+  row.open({args.in.row<const T>(b), args.in.width}, false, launch.grid);
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.tabulate(args.probabilities);
 
   // Numbers are settled while the prior kernel runs.
   const bool early = !args.settles_from_arrays();
   if (!early) take_turn();
-  // The last warp, which has the least of the row, settles them while the others ask for it.
-  const bool settles = threadIdx.x == kSelectThreads - 1;
-  for (int step = 0; step < (Roomy ? 3 : 1) && !early && warp_id() < kSelectWarps - 1; ++step) {
-    const int warp = step * kSelectWarps + warp_id();
-    scores.prefetch((warp * cluster_size() + cluster_rank()) * Chunk<T>::kWarpSpan);
-  }
+  const bool settles = threadIdx.x == kSelectThreads - 1;  // Its warp has the least of the row.
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
   if (settles && (leads || !relayed)) args.settle(b, job);
@@ -143,7 +137,6 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     cluster_sync();
   }
   __syncthreads();
-  if (early) take_turn();
   Choice choice;
   bool finishes = threadIdx.x == 0 && leads;
   if (job.request.reads_row()) [[likely]] {
@@ -156,7 +149,7 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
           Decisions::chooser(lane_id()) = Chooser(row, job.request, survey);
         });
     if (threadIdx.x == kWarpSize) args.open_slot(b, job);  // While the first warp decides.
-    Rank rank = choose<T>();
+    Rank rank = choose<BlockRow<T, Kind>>();
     const Chooser& chooser = Decisions::chooser();
     cluster_arrive();
     if (chooser.task() == Chooser::Task::kPluck) {
@@ -165,25 +158,32 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     }
     if (finishes || args.goal == Goal::kKeptSet) choice = chooser.choice(row, job.request, rank);
   } else {
+    take_turn();
     cluster_arrive();
     if (finishes) args.open_slot(b, job);
   }
   if (finishes) args.finish(b, job, choice);
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
-  if (args.goal == Goal::kKeptSet) [[unlikely]]
+  if (Kind == RowKind::kPlain && args.goal == Goal::kKeptSet) [[unlikely]]
     write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(b));
 }
 
 }  // namespace
 
 void run_cuda(const SampleArgs& given, Stream stream) {
-  // Rows that run side by side all wait for the slowest; rows that follow each other average out.
   SampleArgs args = given;
+  const Matrix& in = args.in;
+  const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, args.probabilities);
+  // Rows that run side by side all wait for the slowest; rows that follow each other average out.
   const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
-  if (args.in.rows <= 2 * resident) args.caution = bit_width(args.in.rows);
-  FloatTypes::with(args.in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<T, false>, sample_kernel<T, true>>(stream, args, args.in.rows,
-                                                                      args.in.width, args.in.dtype);
+  args.caution = in.rows <= 2 * resident ? bit_width(in.rows) : 4;
+  if (grid.tagged_steps > 0) {
+    constexpr auto kTagged = sample_kernel<float, true, RowKind::kTagged>;
+    return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);
+  }
+  FloatTypes::with(in.dtype, [&]<class T>(T) {
+    launch_selection<sample_kernel<T, false>, sample_kernel<T, true>>(stream, args, in.rows,
+                                                                      in.dtype, grid);
   });
 }
 

@@ -1,8 +1,11 @@
 // Which tokens a row keeps and which one it draws, over either back end's row class.
 #pragma once
 
+#include <cstddef>
+
 #include "sampling/logarithm.h"
 #include "sampling/request.h"
+#include "selection/bins.h"
 
 namespace ngramops::detail {
 
@@ -60,7 +63,10 @@ class Chooser {
   NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
   NGRAMOPS_HOST_DEVICE const Scale& scale() const { return scale_; }
   NGRAMOPS_HOST_DEVICE RankRange to_weigh() const { return weighed_; }
-  NGRAMOPS_HOST_DEVICE const Search& search() const { return search_; }
+  NGRAMOPS_HOST_DEVICE const Search& search() const {
+    static_assert(offsetof(Chooser, search_) == 0, "it must be aligned as the chooser is");
+    return search_;
+  }
   NGRAMOPS_HOST_DEVICE Rank last() const { return last_; }
 
   NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
@@ -70,10 +76,16 @@ class Chooser {
     return is_drawing() && spot_.through(found.through) >= enough_;
   }
 
-  /// Goes on to the next task, which is also the first unless the request starts with top-k.
-  /// `found` is the result of the last one, if that was a search, and not the drawn token.
+  /// Goes on to the next task. `found` is the result of the last one, if that was a search, and not
+  /// the drawn token.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
+    if (foresees_) {
+      const Weight target = target_of(request.u, spot_.through(found.through));
+      aim(row.last_spots().b, target, search_.next);
+      step_ = kDraw, foresees_ = false;
+      return task_;
+    }
     if (task_ == Task::kLocate && step_ == kDraw) {
       step_ = kTopP, enough_ = 0, gambles_ = false;
     } else if (task_ == Task::kLocate) {
@@ -94,11 +106,16 @@ class Chooser {
       }
       ++step_;
     }
+    return proceed(row, request);
+  }
+
+  /// Finds the first task, unless the request starts with top-k. Each step is compiled on its own,
+  /// because a lone warp spends most of its time on branches.
+  template <class Row>
+  NGRAMOPS_TEAM Task proceed(Row& row, const Request& request) {
     task_ = Task::kNone;
-    NGRAMOPS_NO_UNROLL
-    for (; step_ <= kDraw; ++step_) {
-      if ((task_ = take_step(row, request)) != Task::kNone) break;
-    }
+    static_cast<void>(stops_at<kTopK>(row, request) || stops_at<kTopP>(row, request) ||
+                      stops_at<kDraw>(row, request));
     return task_;
   }
 
@@ -120,81 +137,111 @@ class Chooser {
  private:
   enum Step { kTopK, kTopP, kDraw, kNoChoice = 8 };
 
+  template <Step kStep, class Row>
+  NGRAMOPS_TEAM bool stops_at(Row& row, const Request& request) {
+    if (step_ != kStep) return false;
+    const Task task = take_step<kStep>(row, request);
+    if (task == Task::kNone) step_ = kStep + 1;
+    return (task_ = task) != Task::kNone;
+  }
+
   /// After a weighing that it has asked for, a step starts over.
-  template <class Row>
+  template <Step kStep, class Row>
   NGRAMOPS_TEAM Task take_step(Row& row, const Request& request) {
-    const bool draws = request.goal != Goal::kKeptSet;
     const bool with_log_probs = request.goal == Goal::kTokenAndLogProbs;
-    if (step_ == kDraw && floor_ < last_) limit_ = last_ = floor_;
-    const bool weighs = step_ == kTopK ? with_log_probs : step_ == kTopP ? request.cuts : draws;
+    if (kStep == kDraw && floor_ < last_) limit_ = last_ = floor_;
+    const bool weighs = kStep == kTopK   ? with_log_probs
+                        : kStep == kTopP ? request.cuts
+                                         : request.goal != Goal::kKeptSet;
     if (weighs) {
-      const float factor = step_ == kTopK ? kLog2E : request.factor;
-      if (factor != scale_.factor || limit_ != weighed_.last) [[unlikely]] {
+      const float factor = kStep == kTopK ? kLog2E : request.factor;
+      if ((factor != scale_.factor) | (limit_ != weighed_.last)) [[unlikely]] {
         scale_ = Scale::around(best_, factor, request.probabilities);
         weighed_.last = limit_;
         return Task::kWeigh;
       }
       const Weight total = row.total();
-      if (step_ != kTopK) kept_ = min_of(kept_, total);
-      if (with_log_probs && step_ != kTopP) [[unlikely]] {
-        const float ratio = ratio_of(step_ == kTopK ? total : kept_, scale_.weight(best_));
-        step_ == kTopK ? total_in_best_ = ratio : kept_in_best_ = ratio;
+      if (kStep != kTopK) kept_ = min_of(kept_, total);
+      if (with_log_probs && kStep != kTopP) [[unlikely]] {
+        const float ratio = ratio_of(kStep == kTopK ? total : kept_, scale_.weight(best_));
+        kStep == kTopK ? total_in_best_ = ratio : kept_in_best_ = ratio;
       }
     }
-    if (step_ == kTopK) return top_k_ > 0 ? Task::kLocate : Task::kNone;
+    if (kStep == kTopK) return top_k_ > 0 ? Task::kLocate : Task::kNone;
     if (!weighs) return Task::kNone;
+    return kStep == kTopP ? cut(row, request) : draw(row, request);
+  }
 
-    Weight target = target_of(step_ == kTopP ? request.top_p : request.u, kept_);
-    const Weight nearest = step_ == kTopP && draws ? target_of(request.u, target) : target;
+  template <class Row>
+  NGRAMOPS_TEAM Task cut(Row& row, const Request& request) {
+    const bool draws = request.goal != Goal::kKeptSet;
+    const Weight target = target_of(request.top_p, kept_);
+    const Weight nearest = draws ? target_of(request.u, target) : target;
     const Spots& spots = row.spots(scale_, target, nearest);
-    Spot spot = spots.a;
-    RankRange next;
-    if (step_ == kTopP && floor_ != kLastRank && min_p_cuts_first(row, spot)) [[unlikely]]
+    const Spot spot = spots.a, drawn = spots.b;
+    if (floor_ != kLastRank && min_p_cuts_first(row, spot)) [[unlikely]]
       return Task::kNone;
-    if (step_ == kTopP && draws) {
+    bool one_bin = true, may_skip = false;
+    if (draws) {
       // The kept weight passes the target by less than one token, which says where the draw can
       // fall.
       const Weight furthest = target_of(request.u, most_kept(spot, target));
-      const Spot& drawn = spots.b;
-      const bool one_bin = furthest <= drawn.through(drawn.mantissas);
-      const bool may_skip = one_bin && !with_log_probs && floor_ == kLastRank;
+      one_bin = furthest <= drawn.through(drawn.mantissas);
+      may_skip = one_bin & (request.goal == Goal::kToken) & (floor_ == kLastRank);
       const Weight token = uint64_t{drawn.least} * drawn.multiplier >> drawn.drop;
-      if (may_skip &&
-          (drawn.holds_one() || (gambles_ && furthest - nearest < token >> request.caution))) {
-        step_ = kDraw, spot = drawn, target = nearest, enough_ = furthest;
-      } else if (spot.holds_one()) {  // The draw needs only that token's weight.
+      const bool likely = gambles_ & (furthest - nearest < token >> request.caution);
+      if (may_skip & (drawn.holds_one() | likely)) {
+        step_ = kDraw, enough_ = furthest;
+        return draw_from(row, drawn, nearest);
+      }
+      if (spot.holds_one()) {  // The draw needs only that token's weight.
         kept_ = spot.through(spot.mantissas);
         return Task::kNone;
-      } else {
-        next = ranks_of_bins(row, drawn.bin, drawn.bin - !one_bin);
       }
     }
+    const Bins bins = bins_of(row);
+    const RankRange range = bins.ranks(spot.bin, spot.bin);
+    const RankRange next = bins.ranks(drawn.bin, drawn.bin - !one_bin);
+    aim(spot, target, range, draws ? next : RankRange{});
+    if (draws && bins.ranking.one_value(range)) {  // Which of them is cut does not matter.
+      const uint32_t each = bins.level(range.first).mantissa;
+      kept_ = spot.through(search_.count_to_reach(0, each) * each);
+    } else if (spot.holds_one() && bins.level(range.last).bin >= spot.bin) {
+      last_ = range.last;
+    } else {
+      foresees_ = may_skip;
+      return Task::kLocate;
+    }
+    return Task::kNone;
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Task draw(Row& row, const Request& request) {
+    const Weight target = target_of(request.u, kept_);
+    return draw_from(row, row.spots(scale_, target, target).a, target);
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Task draw_from(const Row& row, Spot spot, Weight target) {
+    aim(spot, target, bins_of(row).ranks(spot.bin, spot.bin));
+    return spot.holds_one() ? Task::kPluck : Task::kLocate;
+  }
+
+  NGRAMOPS_HOST_DEVICE void aim(Spot spot, Weight target, RankRange range, RankRange next = {}) {
     spot_ = spot;
-    search_ = {.range = ranks_of_bins(row, spot.bin, spot.bin),
+    search_ = {.range = range,
                .target = spot.lacking(target),
                .mass = spot.mantissas,
                .bin = static_cast<int>(spot.bin),
                .multiplier = spot.multiplier,
                .least = spot.least,
                .next = next};
-    if (step_ == kDraw && spot.holds_one()) return Task::kPluck;
-    const bool exact = trim_search(row);
-    if (step_ == kDraw) return Task::kLocate;
-    if (draws && row.ranking().one_value(search_.range)) {  // Which of them is cut does not matter.
-      const uint32_t each = scale_.level(row.ranking().value(search_.range.first)).mantissa;
-      kept_ = spot_.through(search_.count_to_reach(0, each) * each);
-    } else if (exact && spot.holds_one()) {
-      last_ = search_.range.last;
-    } else {
-      return Task::kLocate;
-    }
-    return Task::kNone;
   }
 
   /// Whether min-p cuts before `cut`, the bin of top-p's cut. If it cuts after, it is forgotten.
   template <class Row>
   NGRAMOPS_TEAM bool min_p_cuts_first(const Row& row, const Spot& cut) {
-    const RankRange bin = ranks_of_bins(row, cut.bin, cut.bin);
+    const RankRange bin = bins_of(row).ranks(cut.bin, cut.bin);
     if (floor_ >= bin.last) floor_ = kLastRank;
     return floor_ < bin.first;
   }
@@ -203,19 +250,6 @@ class Chooser {
     const Weight heaviest =
         (uint64_t{cut.least + cut.least / 32 + 1} * cut.multiplier >> cut.drop) + 1;
     return min_of(target + heaviest, cut.through(cut.mantissas));
-  }
-
-  /// Drops the value at each end of the search's range if it lies outside the bin. Returns whether
-  /// the last is now inside, as it is for 16-bit types.
-  template <class Row>
-  NGRAMOPS_TEAM bool trim_search(const Row& row) {
-    const auto ranking = row.ranking();
-    const auto bin_of = [&](Rank rank) { return scale_.level(ranking.value(rank)).bin; };
-    RankRange& range = search_.range;
-    if (bin_of(range.first) > spot_.bin) range.first = (range.first | ranking.mask()) + 1;
-    if (bin_of(range.last) >= spot_.bin) return true;
-    range.last = (range.last | ranking.mask()) - ranking.mask() - 1;
-    return bin_of(range.last) >= spot_.bin;
   }
 
   /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
@@ -244,8 +278,8 @@ class Chooser {
   }
 
   template <class Row>
-  NGRAMOPS_TEAM RankRange ranks_of_bins(const Row& row, uint32_t high, uint32_t low) const {
-    return row.ranking().covering(scale_.values(high, low)).within(weighed_);
+  NGRAMOPS_TEAM auto bins_of(const Row& row) const {
+    return Bins{row.ranking(), scale_, weighed_};
   }
 
   NGRAMOPS_HOST_DEVICE static Weight target_of(Fraction share, Weight whole) {
@@ -256,7 +290,7 @@ class Chooser {
     return static_cast<float>(a) / static_cast<float>(b);
   }
 
-  Search search_{};  ///< First, so that it is aligned as the chooser is.
+  Search search_{};
   Weight kept_ = ~Weight{0};
   /// A draw before the cut stands if the running weight through it is this much.
   Weight enough_ = 0;
@@ -272,6 +306,7 @@ class Chooser {
   int step_ = kNoChoice;
   Task task_ = Task::kNone;
   bool gambles_ = true;
+  bool foresees_ = false;  ///< The search is the cut's, and its `next` is the draw's bin.
 };
 
 }  // namespace ngramops::detail

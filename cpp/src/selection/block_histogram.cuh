@@ -154,6 +154,8 @@ class BlockHistogram {
     return spots_;
   }
 
+  __device__ const Spots& last_spots() const { return spots_; }
+
  private:
   static constexpr int kEach = kBins / kSelectThreads;
   using Pair = Pack<uint32_t, 2>;

@@ -20,7 +20,7 @@ class BlockList {
 
   /// Whether the list has every rank of the range.
   __device__ bool holds(RankRange range) const {
-    return shared_out_ && (held_[0].covers(range) || held_[1].covers(range));
+    return shared_out_ & (held_[0].covers(range) | held_[1].covers(range));
   }
   __device__ uint32_t size() const { return size_; }
   __device__ Rank* ranks() { return ranks_; }
@@ -44,7 +44,8 @@ class BlockList {
       __syncthreads();
     }
     slice.visit(range, next, [&](T value, uint32_t position, int count) {
-      const uint32_t at = atomicAdd(&own_count_, count);
+      const uint32_t at =
+          count == 1 ? cuda::take_ticket(own_count_) : atomicAdd(&own_count_, count);
       if (at + count > kCapacity) return;
       const Rank first = slice.ranking.of(value, position);
       ranks_[at] = first;
@@ -80,7 +81,7 @@ class BlockList {
       constexpr int kAhead = 3;
       NGRAMOPS_NO_UNROLL
       for (uint32_t i = first; i < end; i += kAhead * step) {
-        Rank ranks[kAhead];
+        Rank ranks[kAhead] = {};  // Left unset, they would stay live from the start of the kernel.
 #pragma unroll
         for (int j = 0; j < kAhead; ++j) {
           if (i + j * step < end) ranks[j] = theirs[i + j * step];

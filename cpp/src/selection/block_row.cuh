@@ -10,7 +10,7 @@
 
 namespace ngramops::detail {
 
-/// A kernel's dynamic shared memory: this, then the notes of BlockSlice.
+/// A kernel's dynamic shared memory: this, then the notes and tags of BlockSlice.
 struct SelectionMemory {
   static constexpr int kGroups = kSelectThreads / 4;
   BlockHistogram histogram;
@@ -28,47 +28,26 @@ struct SelectionMemory {
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 };
 
-template <class Args>
-struct SelectionLaunch {
-  Args args;
-  int note_shift;
-};
-
-/// Launches one cluster a row. `Roomy` is for when each block has a multiprocessor to itself.
-template <auto Kernel, auto Roomy, class Args>
-void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, int64_t width,
-                      DType dtype) {
-  const cuda::DeviceFacts facts = cuda::device_facts(stream);
-  const int size = dtype_size(dtype);
-  const SliceGrid grid = plan_slices(rows, width, size, facts.multiprocessors, facts.max_cluster);
-  const int bytes = sizeof(SelectionMemory) + grid.notes * kSelectThreads * size;
-  cuda::Geometry geometry{rows * grid.cluster, kSelectThreads, bytes, grid.cluster};
-  const SelectionLaunch<Args> packed{args, grid.note_shift};
-  const bool two_fit = 2 * bytes < facts.shared_bytes;
-  if (two_fit && geometry.blocks > facts.multiprocessors)
-    return cuda::launch<Kernel>(stream, geometry, packed);
-  geometry.shared_bytes =
-      max_of(bytes, facts.shared_bytes / 2);  // So that no two are put together.
-  cuda::launch<Roomy>(stream, geometry, packed);
-}
-
 /// All the cluster's threads call `open`, `survey`, `weigh`, `locate` and `pluck`; one warp of each
 /// block calls `total` and `spots`. Blocks read each other's memory, so a kernel must end with a
 /// cluster barrier.
 ///
 /// Its state is all in shared memory, and the phases that can repeat are not inlined. Otherwise the
 /// compiler hoists their set-up to the kernel's start, and spills it.
-template <class T, bool Strided = false>
+template <class T, RowKind Kind = RowKind::kPlain>
 class BlockRow {
  public:
   using Team = cuda::WarpTeam;
-  using Slice = BlockSlice<T, Strided>;
+  using Slice = BlockSlice<T, Kind>;
 
   /// A barrier must follow.
-  __device__ static void open(const ChunkedRow<T>& row, bool prefers_last, int note_shift) {
+  __device__ static void open(const ChunkedRow<T>& row, bool prefers_last, const SliceGrid& grid) {
+    // A hint may come before the prior kernel has ended: L2 also sees what that one writes later.
+    constexpr uint32_t kAhead = 2 * kSelectThreads * Chunk<T>::kSize;
+    if (cuda::warp_id() == 0) row.prefetch(cuda::cluster_rank() * kAhead, kAhead);
     memory().search.clear();
     if (threadIdx.x != kSelectThreads - 1) return;
-    Slice::describe(row, prefers_last, note_shift, sizeof(SelectionMemory));
+    Slice::describe(row, prefers_last, grid, sizeof(SelectionMemory));
     memory().report = {~0u, 0, 0};
   }
 
@@ -76,8 +55,8 @@ class BlockRow {
   __device__ static Ranking<T> ranking() { return Slice().ranking; }
   __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
 
-  /// `meanwhile` runs while the first loads are in flight. The first warp of each block passes the
-  /// Survey to `use`, before the closing barrier.
+  /// Waits for the prior kernel. `meanwhile` runs while the first loads are in flight. The first
+  /// warp of each block passes the Survey to `use`, before the closing barrier.
   template <bool Roomy, class Meanwhile, class Use>
   __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile,
                                 const Use& use) {
@@ -88,9 +67,9 @@ class BlockRow {
         slice.row.end / 2 / Part::kWarpSpan * Part::kWarpSpan + cuda::lane_id() * Part::kPerPack;
     const bool guesses = plan.factor > 0 && !plan.probabilities;
     Part sample{};
+    cuda::take_turn();
     if (guesses) sample = slice.row.template load<1>(middle);
     const Part first = slice.row.load(slice.first_of(0));
-    if (Roomy) slice.row.prefetch(slice.first_of(1));
 
     meanwhile();
     Scale scale = Scale::around(0, plan.factor, true);
@@ -105,8 +84,9 @@ class BlockRow {
     if (threadIdx.x == 0) memory().guessed = scale, memory().weighed = weighs;
     const T top = slice.template scan<Roomy>(first, [&](const Part& chunk, bool uniform) {
       if (!weighs) return;
-      plan.probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
-                         : histogram().template add<Source::kLogits>(chunk, uniform, scale);
+      const bool probabilities = Kind == RowKind::kTagged || plan.probabilities;
+      probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
+                    : histogram().template add<Source::kLogits>(chunk, uniform, scale);
     });
     const uint32_t key = cuda::warp_min(key_or_nan(top));
     if (cuda::lane_id() == 0) atomicMin(&memory().report.best_key, key);
@@ -120,7 +100,9 @@ class BlockRow {
       }
     }
     cuda::cluster_sync();
-    if (cuda::warp_id() < 2) {
+    if (cuda::warp_id() == 1 && plan.probabilities) {  // Their scale does not depend on the row.
+      if (weighs) histogram().accumulate(Scale::around(0, plan.factor, true), cuda::cluster_size());
+    } else if (cuda::warp_id() < 2) {
       const auto& theirs =
           cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().report);
       const auto report = bit_cast<SelectionMemory::Report>(load_pack(&theirs.best_key));
@@ -166,6 +148,7 @@ class BlockRow {
   __device__ static const Spots& spots(const Scale& scale, Weight a, Weight b) {
     return histogram().spots(scale, a, b);
   }
+  __device__ static const Spots& last_spots() { return histogram().last_spots(); }
 
   __device__ static const Located& locate(const Scale& scale, const Search& search) {
     return memory().search.template locate<Slice>(scale, search, memory().cluster_best_key);

@@ -57,7 +57,7 @@ class BlockSearch {
  private:
   static constexpr int kDigits = 256;
   static constexpr uint32_t kListed = BlockList::kCapacity;
-  static constexpr uint32_t kFew = 48, kFewToList = kShortlist + kShortlist / 4;
+  static constexpr uint32_t kFew = 128, kFewToList = kShortlist + kShortlist / 4;
 
   struct Progress {
     RankRange range;
@@ -185,7 +185,7 @@ class BlockSearch {
 
     list.for_each_held(at.range, [&](Rank rank) {
       const uint32_t amount = measure(rank);
-      const uint32_t place = amount > 0 ? atomicAdd(&few_count_, 1) : kFewToList;
+      const uint32_t place = amount > 0 ? cuda::take_ticket(few_count_) : kFewToList;
       if (place < kFewToList) few_[place] = rank, few_measures_[place] = amount;
     });
     __syncthreads();

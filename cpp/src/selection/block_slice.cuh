@@ -3,36 +3,51 @@
 #pragma once
 
 #include "core/cuda/launch.cuh"
-#include "selection/chunks.cuh"
+#include "selection/chunk_tags.cuh"
 
 namespace ngramops::detail {
 
-/// Only a `Strided` row may have a step other than 1.
-template <class T, bool Strided = false>
+enum class RowKind {
+  kPlain,
+  kStrided,  ///< Its step may be other than 1.
+  kTagged,   ///< Float32 probabilities, whose ChunkTags the first pass keeps.
+};
+
+template <class T, RowKind Kind = RowKind::kPlain>
 class BlockSlice {
  public:
   using Element = T;
   using Part = Chunk<T>;
 
-  /// For one thread. The notes go at that offset in dynamic shared memory.
-  __device__ static void describe(const ChunkedRow<T>& row, bool prefers_last, int note_shift,
-                                  int notes_offset) {
-    saved().shape = {row.base,   row.step,    row.begin, row.end, {row.end, prefers_last},
-                     note_shift, notes_offset};
+  static constexpr int static_bytes() { return sizeof(Saved); }
+
+  /// For one thread. The notes go at that offset in dynamic shared memory, and then the tags.
+  __device__ static void describe(const ChunkedRow<T>& row, bool prefers_last,
+                                  const SliceGrid& grid, int notes_offset) {
+    saved().shape = {row.base,
+                     row.step,
+                     row.begin,
+                     row.end,
+                     {row.end, prefers_last},
+                     grid.note_shift,
+                     notes_offset,
+                     notes_offset + grid.notes * kSelectThreads * int{sizeof(T)}};
   }
 
   /// Read anew from shared memory by each phase, so that nothing stays in registers between them.
   /// Neighbouring chunks go to different blocks, so that each sees a like sample of the row.
   __device__ BlockSlice()
       : row(saved().shape.begin, saved().shape.end, saved().shape.base,
-            Strided ? saved().shape.step : 1),
+            Kind == RowKind::kStrided ? saved().shape.step : 1),
         ranking(saved().shape.ranking),
         first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * Part::kWarpSpan +
                cuda::lane_id() * Part::kPerPack),
         stride_bits_(lowest_bit(cuda::cluster_size() * kSelectThreads * Part::kSize)),
         note_shift_(saved().shape.note_shift),
         notes_(reinterpret_cast<T*>(cuda::dynamic_shared<char>() + saved().shape.notes_offset) +
-               threadIdx.x) {}
+               threadIdx.x) {
+    __builtin_assume(__isGlobal(row.base));
+  }
 
   const ChunkedRow<T> row;
   const Ranking<T> ranking;
@@ -64,6 +79,7 @@ class BlockSlice {
       }
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
+      if constexpr (Kind == RowKind::kTagged) tags(step) = ChunkTags::of(chunk);
       body(chunk, uniform);
       const int note = step >> note_shift_;
       if (step != note << note_shift_) {
@@ -98,18 +114,12 @@ class BlockSlice {
   /// skip on their own, so a warp takes only as many turns as its busiest lane.
   template <class Wanted, class Body>
   __device__ void for_each_chunk(const Wanted& wanted, const Body& body) const {
-    uint32_t flagged = 0;
-    NGRAMOPS_NO_UNROLL
-    for (int note = 0; note < notes(); ++note) {
-      if (wanted(to_float(notes_[note * kSelectThreads]))) flagged |= 1u << note;
-    }
-    while (flagged != 0) {
-      const int note = 31 - __clz(flagged);  // The last to be read are the likeliest to be cached.
-      flagged ^= 1u << note;
+    for (uint32_t flagged = flag(wanted, 0); flagged != 0;) {
+      const int note = take_highest(flagged);  // The last to be read are likeliest to be cached.
       NGRAMOPS_NO_UNROLL
       for (int step = note << note_shift_; step < min_of((note + 1) << note_shift_, steps());
            ++step) {
-        body(first_of(step), !(saved().mixed[threadIdx.x] >> note & 1), noted(step));
+        body(first_of(step), is_uniform(note), noted(step));
       }
     }
   }
@@ -120,7 +130,12 @@ class BlockSlice {
   __device__ void visit(RankRange a, RankRange b, const Sink& sink) const {
     const ValueRange values_a = ranking.values(a), values_b = ranking.values(b);
     const auto wanted = [&](float top) { return !(top < values_a.low) | !(top < values_b.low); };
-    for_each_chunk(wanted, [&](uint32_t first, bool uniform, T top) {
+    const auto read_element = [&](uint32_t position) {
+      const T value = row.at(position);
+      const Rank rank = ranking.of(value, position);
+      if (a.holds(rank) | b.holds(rank)) sink(value, position, 1);
+    };
+    const auto read_chunk = [&](uint32_t first, bool uniform, T top) {
       if (uniform) {
         const RankRange span = span_of(top, first);
         if (a.covers(span) || b.covers(span)) return sink(top, first, int{Part::kSize});
@@ -129,14 +144,21 @@ class BlockSlice {
       const Part chunk = row.load(first);
       uint32_t hits = chunk.hits(values_a);
       if (!b.empty()) hits |= chunk.hits(values_b);
-      for (; hits != 0; hits &= hits - 1) {
-        const uint32_t position = first + Part::offset(Part::index_of_hit(lowest_bit(hits)));
-        if (!row.holds(position)) continue;
-        const T value = row.at(position);
-        const Rank rank = ranking.of(value, position);
-        if (a.holds(rank) || b.holds(rank)) sink(value, position, 1);
+      while (hits != 0) {
+        const uint32_t position = first + Part::offset(Part::index_of_hit(take_highest(hits)));
+        if (row.holds(position)) read_element(position);
       }
-    });
+    };
+    if constexpr (Kind == RowKind::kTagged) {
+      const TagSieve sieve(values_a, b.empty() ? values_a : values_b);
+      const uint32_t flagged = flag(wanted, note_shift_) & __funnelshift_lc(~0u, 0, steps());
+      for (uint32_t left = sift(flagged, sieve, read_element); left != 0;) {
+        const int step = take_highest(left);
+        read_chunk(first_of(step), is_uniform(step >> note_shift_), noted(step));
+      }
+    } else {
+      for_each_chunk(wanted, read_chunk);
+    }
   }
 
   /// Of a uniform chunk.
@@ -153,7 +175,7 @@ class BlockSlice {
       int64_t step;
       uint32_t begin, end;
       Ranking<T> ranking;
-      int note_shift, notes_offset;
+      int note_shift, notes_offset, tags_offset;
     } shape;
     uint32_t mixed[kSelectThreads];  ///< A bit for each note whose elements are not all equal.
   };
@@ -163,6 +185,61 @@ class BlockSlice {
     return memory;
   }
   __device__ int notes() const { return (steps() + (1 << note_shift_) - 1) >> note_shift_; }
+  __device__ bool is_uniform(int note) const { return !(saved().mixed[threadIdx.x] >> note & 1); }
+  __device__ static ChunkTags& tags(int step) {
+    char* const all = cuda::dynamic_shared<char>() + saved().shape.tags_offset;
+    return reinterpret_cast<ChunkTags*>(all)[step * kSelectThreads + threadIdx.x];
+  }
+
+  /// `1 << shift` bits for each note, which are set if it passes `wanted`.
+  template <class Wanted>
+  __device__ uint32_t flag(const Wanted& wanted, int shift) const {
+    uint32_t flagged = 0;
+    NGRAMOPS_NO_UNROLL
+    for (int note = 0; note < notes(); ++note) {
+      if (wanted(to_float(notes_[note * kSelectThreads])))
+        flagged |= ((1u << (1 << shift)) - 1) << (note << shift);
+    }
+    return flagged;
+  }
+
+  /// Calls `read(position)` for the elements of the `flagged` steps that pass the sieve. Returns
+  /// the steps where so many pass that it is better to read the chunk.
+  template <class Read>
+  __device__ uint32_t sift(uint32_t flagged, const TagSieve& sieve, const Read& read) const {
+    constexpr int kMostHits = 3;
+    const ChunkTags* const mine = &tags(0);
+    uint32_t passed = 0, crowded = 0;
+    // All that passes is asked for first, so that the waits overlap.
+    while (flagged != 0) {
+      const int step = take_highest(flagged);
+      const ChunkTags marks = sieve.marks(mine[step * kSelectThreads]);
+      const T* const first = row.base + first_of(step);
+      const bool inside = row.holds_chunk(first_of(step));
+#pragma unroll
+      for (int p = 0; p < Part::kPacks; ++p) {
+        if ((marks.words[p] != 0) & inside) prefetch(first + Part::offset(p * Part::kPerPack));
+      }
+      if (marks.any()) passed |= 1u << step;
+    }
+    while (passed != 0) {
+      const int step = take_highest(passed);
+      uint32_t hits = TagSieve::hits(sieve.marks(mine[step * kSelectThreads]));
+      if (__popc(hits) > kMostHits) crowded |= 1u << step, hits = 0;
+      while (hits != 0) {
+        const uint32_t position = first_of(step) + TagSieve::offset_of_hit(take_highest(hits));
+        if (row.holds(position)) read(position);
+      }
+    }
+    return crowded;
+  }
+
+  /// Clears that bit, and returns its index.
+  __device__ static int take_highest(uint32_t& bits) {
+    const int index = 31 - __clz(bits);
+    bits ^= 1u << index;
+    return index;
+  }
 
   const uint32_t first_;
   const int stride_bits_, note_shift_;

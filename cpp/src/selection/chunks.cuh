@@ -203,11 +203,12 @@ struct ChunkedRow {
     return bit_cast<Part>(packs);
   }
 
-  /// Asks L2 for the warp's chunks. Lane 0 must be among the callers.
-  __device__ void prefetch(uint32_t first) const {
+  /// Asks L2 for that many elements: by default, the warp's chunks. Lane 0 must be among the
+  /// callers.
+  __device__ void prefetch(uint32_t first, uint32_t count = Part::kWarpSpan) const {
 #if __CUDA_ARCH__ >= 900
     const uint32_t from = max_of(first, round_up<uint32_t>(begin, Part::kPerPack));
-    const uint32_t to = min_of(first + Part::kWarpSpan, end / Part::kPerPack * Part::kPerPack);
+    const uint32_t to = min_of(first + count, end / Part::kPerPack * Part::kPerPack);
     if (cuda::lane_id() != 0 || step != 1 || from >= to) return;
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(base + from),
                  "r"((to - from) * uint32_t{sizeof(T)}));

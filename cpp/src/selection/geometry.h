@@ -9,6 +9,9 @@ inline constexpr int kSelectThreads = 512;
 inline constexpr int kSelectWarps = kSelectThreads / 32;
 inline constexpr int kSelectBlocksResident = 2;
 inline constexpr int kChunkBytes = 64;  ///< What a thread loads in one step.
+inline constexpr int kTagBytes = 16;    ///< What it keeps of them, if the row is tagged.
+/// For each thread. More would take memory that L1 needs for loads in flight.
+inline constexpr int kMostNoteBytes = 40;
 
 /// Blocks that share a row: as many as fill `slots`, while each has `least` of it to read.
 constexpr int plan_cluster(int64_t rows, int64_t row_bytes, int64_t least, int64_t slots,
@@ -25,20 +28,48 @@ constexpr int plan_cluster(int64_t rows, int64_t row_bytes, int64_t least, int64
 struct SliceGrid {
   int cluster;
   int notes, note_shift;
+  int tagged_steps = 0;  ///< And the tags of as many chunks: all of its own, or none.
+
+  constexpr int shared_bytes(int item_bytes) const {
+    return (notes * item_bytes + tagged_steps * kTagBytes) * kSelectThreads;
+  }
 };
+
+/// A row starts up to 15 bytes after its first aligned load.
+constexpr int64_t steps_over(int64_t row_bytes, int cluster) {
+  return ceil_div<int64_t>(row_bytes + 15, kSelectThreads * kChunkBytes * cluster);
+}
+
+constexpr SliceGrid plan_notes(int cluster, int64_t steps, int most_notes) {
+  int shift = 0;
+  while (ceil_div(steps, int64_t{1} << shift) > most_notes) ++shift;
+  return {cluster, static_cast<int>(ceil_div(steps, int64_t{1} << shift)), shift};
+}
 
 constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int multiprocessors,
                                 int max_cluster) {
   const int64_t row_bytes = width * item_bytes;
-  const int most_notes =
-      40 / item_bytes;  // More would take memory that L1 needs for loads in flight.
   // One block a multiprocessor: clusters cannot fill two each, and would take a second wave.
   const int cluster = plan_cluster(rows, row_bytes, 8192, multiprocessors, max_cluster);
-  // A row starts up to 15 bytes after its first aligned load.
-  const int64_t steps = ceil_div<int64_t>(row_bytes + 15, kSelectThreads * kChunkBytes * cluster);
-  int shift = 0;
-  while (ceil_div(steps, int64_t{1} << shift) > most_notes) ++shift;
-  return {cluster, static_cast<int>(ceil_div(steps, int64_t{1} << shift)), shift};
+  return plan_notes(cluster, steps_over(row_bytes, cluster), kMostNoteBytes / item_bytes);
+}
+
+/// The `plain` grid of float32 rows with tags, if they pay and fit `room` bytes of shared memory.
+/// A cluster grows until they fit. Short slices are read again from the cache, and need none.
+constexpr SliceGrid plan_tags(const SliceGrid& plain, int64_t width, int room, int max_cluster) {
+  constexpr int kFewestSteps = 5, kFewestNotes = 4;
+  constexpr int kMostSteps = 32;  // A thread flags them in one word.
+  for (int cluster = plain.cluster; cluster <= max_cluster; cluster *= 2) {
+    const int64_t steps = steps_over(4 * width, cluster);
+    const int64_t note_bytes =
+        min_of<int64_t>(room / kSelectThreads - steps * kTagBytes, kMostNoteBytes);
+    if (steps < kFewestSteps) break;
+    if (steps > kMostSteps || note_bytes < 4 * kFewestNotes) continue;
+    SliceGrid grid = plan_notes(cluster, steps, static_cast<int>(note_bytes / 4));
+    grid.tagged_steps = static_cast<int>(steps);
+    return grid;
+  }
+  return plain;
 }
 
 }  // namespace ngramops::detail

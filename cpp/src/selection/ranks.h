@@ -15,9 +15,9 @@ struct RankRange {
   Rank first = kLastRank, last = 0;
 
   NGRAMOPS_HOST_DEVICE bool empty() const { return first > last; }
-  NGRAMOPS_HOST_DEVICE bool holds(Rank rank) const { return rank >= first && rank <= last; }
+  NGRAMOPS_HOST_DEVICE bool holds(Rank rank) const { return (rank >= first) & (rank <= last); }
   NGRAMOPS_HOST_DEVICE bool covers(RankRange other) const {
-    return other.first >= first && other.last <= last;
+    return (other.first >= first) & (other.last <= last);
   }
   NGRAMOPS_HOST_DEVICE RankRange within(RankRange other) const {
     return {max_of(first, other.first), min_of(last, other.last)};

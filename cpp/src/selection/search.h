@@ -7,6 +7,7 @@
 //   weigh(scale, range)    builds the histogram of those ranks
 //   total()                its weight
 //   spots(scale, a, b)     its bins where the running weight reaches each target
+//   last_spots()           those again
 //   locate(scale, search)  the element itself
 //   shortlist()            the ranks that a search put in order, and room for as many weights
 //   ranking(), id(at)      how ranks are made, and the token at a position
@@ -77,15 +78,20 @@ struct Search {
     return measure * multiplier >= target;
   }
   /// How many elements that measure `each` must follow `passed` to reach the target.
+  /// `each` is not 0, and `passed` falls short.
   NGRAMOPS_HOST_DEVICE uint64_t count_to_reach(uint64_t passed, uint32_t each) const {
-    return ceil_div(target - passed * multiplier, uint64_t{each} * multiplier);
+    // A GPU divides 64-bit integers slowly. The guess is low, by less than 2 in a million.
+    const uint64_t lacking = target - passed * multiplier, step = uint64_t{each} * multiplier;
+    auto count =
+        static_cast<uint64_t>(static_cast<float>(lacking) / static_cast<float>(step) * 0.999999f);
+    while (count * step < lacking) ++count;
+    return count;
   }
   NGRAMOPS_HOST_DEVICE bool shortlists() const { return bin == kCount && target <= kShortlist; }
 
   NGRAMOPS_HOST_DEVICE uint32_t measure(const Scale& scale, float value) const {
-    if (bin == kCount) return 1;
     const Level level = scale.level(value);
-    return static_cast<int>(level.bin) == bin ? level.mantissa : 0;
+    return static_cast<int>(level.bin) == bin ? level.mantissa : bin == kCount;
   }
 };
 

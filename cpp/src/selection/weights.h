@@ -66,15 +66,17 @@ struct Scale {
   float factor = 0;  ///< Octaves for each unit of a logit.
   float bias = 0;
   float origin = 0;
-  int top = 0;  ///< The octave of the row's best value.
+  float inverse = 0;  ///< Of the factor.
+  int top = 0;        ///< The octave of the row's best value.
 
   /// The scale that puts `value` in the first octave that can be the top one, or just above.
   NGRAMOPS_HOST_DEVICE static Scale around(float value, float factor, bool probabilities) {
-    if (probabilities) return {Source::kProbabilities, factor, 0, 0, 127};
+    if (probabilities) return {Source::kProbabilities, factor, 0, 0, 0, 127};
     const float octave = value * factor;
     const bool near = __builtin_fabsf(octave) < kLargestOctave;
     Scale scale{near ? Source::kLogits : Source::kFarLogits, factor,
-                129 + kOctaves - (near ? __builtin_floorf(octave) : 0), near ? 0 : value};
+                129 + kOctaves - (near ? __builtin_floorf(octave) : 0), near ? 0 : value,
+                1 / factor};
     scale.top = scale.level(value).bin / kBinsPerOctave;
     return scale;
   }
@@ -94,9 +96,17 @@ struct Scale {
   NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread) const {
     if constexpr (kSource == Source::kProbabilities) {
       const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << 18);
+#ifdef __CUDA_ARCH__
+      // Integer instructions are the scarcer kind. A product that is denormal shifts the mantissa.
+      const float kept = at_least(__saturatef(value), sink);
+      const auto bits = bit_cast<uint32_t>(kept);
+      return {bits >> 18,
+              min_of((bits & 0x7fffff) | 0x800000, bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
+#else
       const auto bits = bit_cast<uint32_t>(min_of(at_least(value, sink), 1.0f));
       const int dropped = max_of(110 - static_cast<int>(bits >> 23), 0);
       return {bits >> 18, ((bits & 0x7fffff) | 0x800000) >> dropped};
+#endif
     } else {
       if constexpr (kSource == Source::kFarLogits) value = value == origin ? 0 : value - origin;
       const float sink = bit_cast<float>(134 << 23 | spread << 11);
@@ -107,8 +117,9 @@ struct Scale {
 
   NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread = 0) const {
     // With an origin of 0, the far rule is the near one.
-    return source == Source::kProbabilities ? level<Source::kProbabilities>(value, spread)
-                                            : level<Source::kFarLogits>(value, spread);
+    const Level a = level<Source::kProbabilities>(value, spread);
+    const Level b = level<Source::kFarLogits>(value, spread);
+    return {probabilities() ? a.bin : b.bin, probabilities() ? a.mantissa : b.mantissa};
   }
 
   /// For logits, 2^23 times 2^(bin % 32 / 32).
@@ -148,13 +159,12 @@ struct Scale {
 
   /// Holds every value of the bins from `high` down to `low`, and perhaps a few more.
   NGRAMOPS_HOST_DEVICE ValueRange values(uint32_t high, uint32_t low) const {
-    if (source == Source::kProbabilities) {
-      const float edge = bit_cast<float>(((high + 1) << 18) - 1);
-      return {bit_cast<float>(low << 18), edge > 1 ? kInfinity : edge};
-    }
+    const float edge = bit_cast<float>(((high + 1) << 18) - 1);
     const float first = 128 - bias, margin = (__builtin_fabsf(first) + 128) * 0x1p-21f;
-    return {(first + static_cast<float>(low) * 0x1p-5f - margin) / factor + origin,
-            (first + static_cast<float>(high + 1) * 0x1p-5f + margin) / factor + origin};
+    const float least = (first + static_cast<float>(low) * 0x1p-5f - margin) * inverse + origin;
+    const float most = (first + static_cast<float>(high + 1) * 0x1p-5f + margin) * inverse + origin;
+    return {probabilities() ? bit_cast<float>(low << 18) : least,
+            probabilities() ? (edge > 1 ? kInfinity : edge) : most};
   }
 
  private:

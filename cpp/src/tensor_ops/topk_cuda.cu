@@ -1,4 +1,4 @@
-#include "selection/block_row.cuh"
+#include "selection/block_launch.cuh"
 #include "tensor_ops/args.h"
 
 namespace ngramops::detail {
@@ -9,7 +9,7 @@ using namespace cuda;
 constexpr int kShortRowThreads = 256;
 
 template <class T>
-using Slice = BlockSlice<T, true>;
+using Slice = BlockSlice<T, RowKind::kStrided>;
 
 template <class T>
 struct Results {
@@ -165,12 +165,10 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   const int64_t r = cluster_id();
   __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
-  const BlockRow<T, true> row;
-  row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position,
-           launch.note_shift);
+  const BlockRow<T, RowKind::kStrided> row;
+  row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position, launch.grid);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
-  take_turn();
   row.template survey<false>(
       {.top_k = args.k}, [] {},
       [&](const Survey& survey) {
@@ -205,8 +203,8 @@ void run_cuda(const TopKArgs& args, Stream stream) {
     if (in.width <= 8 * kWarpSize) return launch<short_rows_kernel<T, 8>>(stream, warp_a_row, args);
     if (in.width <= 32 * kWarpSize && args.k <= 64)
       return launch<short_rows_kernel<T, 32>>(stream, warp_a_row, args);
-    launch_selection<long_rows_kernel<T>, long_rows_kernel<T>>(stream, args, in.rows, in.width,
-                                                               in.dtype);
+    launch_selection<long_rows_kernel<T>, long_rows_kernel<T>>(
+        stream, args, in.rows, in.dtype, plan_selection(stream, in.rows, in.width, in.dtype));
   });
 }
 

@@ -47,6 +47,12 @@ __device__ __forceinline__ T warp_running_sum(T value) {
   return value;
 }
 
+/// Adds 1 to a shared counter below 2^31, and returns what it held. For when few lanes do: the
+/// compiler combines a warp's `atomicAdd`s, which then takes longer.
+__device__ __forceinline__ uint32_t take_ticket(uint32_t& counter) {
+  return atomicInc(&counter, 1u << 31);
+}
+
 __device__ __forceinline__ int cluster_size() {
 #if __CUDA_ARCH__ >= 900
   return __clusterSizeInBlocks();
@@ -133,6 +139,8 @@ __device__ __forceinline__ void read_blocks(int blocks, const T& variable, const
 #pragma unroll
   for (int block = 0; block < Count; ++block)
     copies[block] = Count == 1 ? own : in_block(block, const_cast<Copy&>(own));
+  // Or else ptxas starts to use them before it has asked for all.
+  if (Count > 2) __syncwarp(__activemask());
 #pragma unroll
   for (const Copy& copy : copies) use(bit_cast<T>(copy));
 }
