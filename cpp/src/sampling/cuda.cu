@@ -6,25 +6,6 @@ namespace {
 
 using namespace cuda;
 
-/// Bans the chunk's elements that rank after `last`.
-template <class T>
-__device__ void ban_rest(Chunk<T>& chunk, uint32_t first, const Ranking<T>& ranking, Rank last) {
-  using Part = Chunk<T>;
-  const uint32_t last_tie = ranking.position(last);
-  const float cut = ranking.value(last), above = ranking.value(last - ranking.mask() - 1);
-  if (first > last_tie || first + Part::offset(Part::kSize - 1) <= last_tie) {
-    return chunk.ban_below(first > last_tie ? above : cut);
-  }
-  const Part given = chunk;
-#pragma unroll
-  for (int i = 0; i < Part::kSize; ++i) {
-    const uint32_t mine = Part::kPerWord > 1 ? 0xffffu << 16 * (i % 2) : ~0u;
-    uint32_t& word = chunk.words[i / Part::kPerWord];
-    if (!(given[i] >= (first + Part::offset(i) <= last_tie ? cut : above)))
-      word = (word & ~mine) | (Part::kMasked & mine);
-  }
-}
-
 /// Chunks that keep nothing are written without being read again.
 template <class T>
 __device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
@@ -40,7 +21,7 @@ __device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
     for (uint32_t& word : chunk.words) word = Part::kMasked;
     if (keeps_any && to_float(slice.noted(step)) >= slice.ranking.value(last)) {
       chunk = slice.row.load(first);
-      ban_rest(chunk, first, slice.ranking, last);
+      chunk.ban_after(first, slice.ranking, last);
     }
     const auto packs = bit_cast<Pack<Pack<T>, Part::kPacks>>(chunk);
     if (aligned && slice.row.holds_chunk(first)) {

@@ -26,8 +26,8 @@ class BlockHistogram {
     carry(level, atomicAdd(sums_ + level.bin, level.mantissa));
   }
 
-  /// Only probabilities are checked for carries here. For logits a carry takes 45,000 tokens in one
-  /// bin, and waiting for each sum costs more than weighing those rare rows again: see `Balance`.
+  /// The first pass, with kLogits, does not check for carries. One takes 45,000 tokens in one bin,
+  /// and waiting for each sum costs more than weighing those rare rows again: see `Balance`.
   template <Source kSource, class T>
   __device__ void add(const Chunk<T>& chunk, bool uniform, const Scale& scale) {
     const auto level_of = [&](int i) { return scale.level<kSource>(chunk[i], cuda::lane_id()); };
@@ -43,7 +43,7 @@ class BlockHistogram {
         highest = max_of(highest, earlier[i]);
       }
       // Mantissas are below 2^24.
-      if (kSource == Source::kProbabilities && highest >= 0xff000000) [[unlikely]] {
+      if (kSource != Source::kLogits && highest >= 0xff000000) [[unlikely]] {
 #pragma unroll
         for (int i = 0; i < kGroup; ++i) carry(level_of(first + i), earlier[i]);
       }

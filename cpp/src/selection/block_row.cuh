@@ -217,23 +217,17 @@ class BlockRow {
     const Slice slice;
     const int lowest = scale.lowest_bin();
     const float least = max_of(slice.ranking.value(limit), scale.values(lowest, lowest).low);
-    slice.for_each_chunk(
-        [&](float top) { return top >= least; },
-        [&](uint32_t first, bool uniform, T top) {
-          if (uniform && slice.span_of(top, first).last <= limit) {
-            return histogram().add(scale.level(to_float(top)), Chunk<T>::kSize);
-          }
-          const Chunk<T> chunk = slice.row.load(first);
-          const float cut = slice.ranking.value(limit);
-          const uint32_t last_tie = slice.ranking.position(limit);
-#pragma unroll
-          for (int i = 0; i < Chunk<T>::kSize; ++i) {
-            const float value = chunk[i];
-            if (value >= least && (value > cut || first + Chunk<T>::offset(i) <= last_tie)) {
-              histogram().add(scale.level(value));
-            }
-          }
-        });
+    const auto add = [&](uint32_t first, bool uniform, T top) {
+      if (uniform && slice.span_of(top, first).last <= limit) {
+        return histogram().add(scale.level(to_float(top)), Chunk<T>::kSize);
+      }
+      Chunk<T> chunk = slice.row.load(first);
+      chunk.ban_after(first, slice.ranking, limit);
+      // The far rule serves all logits, and it checks for carries.
+      scale.probabilities() ? histogram().template add<Source::kProbabilities>(chunk, false, scale)
+                            : histogram().template add<Source::kFarLogits>(chunk, false, scale);
+    };
+    slice.for_each_chunk([&](float top) { return top >= least; }, add);
   }
 };
 

@@ -121,6 +121,26 @@ struct Chunk {
     return bit % kWords * kPerWord + bit / kWords;
   }
 
+  /// Stores -inf over the elements that rank after `last`. `first` is the chunk's position.
+  __device__ void ban_after(uint32_t first, const Ranking<T>& ranking, Rank last) {
+    const uint32_t last_tie = ranking.position(last);
+    const float cut = ranking.value(last), above = ranking.value(last - ranking.mask() - 1);
+    if (first > last_tie || first + offset(kSize - 1) <= last_tie) {
+      return ban_below(first > last_tie ? above : cut);
+    }
+    const Chunk given = *this;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      const uint32_t mine = kPerWord > 1 ? 0xffffu << 16 * (i % 2) : ~0u;
+      uint32_t& word = words[i / kPerWord];
+      if (!(given[i] >= (first + offset(i) <= last_tie ? cut : above)))
+        word = (word & ~mine) | (kMasked & mine);
+    }
+  }
+
+ private:
+  using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+
   /// Stores -inf over every element that is not at least `least`, a value of `T` or NaN.
   __device__ void ban_below(float least) {
 #pragma unroll
@@ -133,9 +153,6 @@ struct Chunk {
       word = (word & kept) | (kMasked & ~kept);
     }
   }
-
- private:
-  using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
 
   __device__ static Pair pair_of(uint32_t word) { return reinterpret_cast<const Pair&>(word); }
   __device__ static Pair twice(float value) {
