@@ -100,7 +100,7 @@ def probability_rows(vocab, dtype):
 
 
 def rows_that_share_tags(vocab):
-    """The names and the rows. Two bins hold most of the weight, among values like them.
+    """The names and the rows. A few bins hold most of the weight, among values like them.
 
     A tag is bits 18 to 25 of a float32. Zero has that of 2^-15, and padding that of 2^-8.
     """

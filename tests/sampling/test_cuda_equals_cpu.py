@@ -105,7 +105,7 @@ def test_probabilities(rng, vocab, count, batches, dtype):
     ("vocab", "count", "batches"),
     [
         (151935, 18, (18,)),
-        pytest.param(151936, 300, (1, 20, 40, 300), marks=heavy),
+        pytest.param(151935, 300, (1, 20, 40, 300), marks=heavy),
         pytest.param(262144, 150, (1, 150), marks=heavy),
         pytest.param(1_200_000, 36, (1, 36), marks=heavy),
     ],
@@ -119,11 +119,15 @@ def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
     compare(probability_calls(cases), pool, cases, batches)
 
 
-@heavy
-def test_probabilities_whose_tags_need_a_cluster(rng):
-    names, pool = probability_rows(262144, np.float32)
-    cases = Cases(rng, 150, names, ["top_k", "top_p"])
-    compare(probability_calls(cases), pool, cases, (1, 150))
+@pytest.mark.parametrize(
+    ("vocab", "count", "batches"),
+    [(131073, 21, (21,)), pytest.param(262144, 150, (1, 150), marks=heavy)],
+    ids=str,
+)
+def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
+    names, pool = probability_rows(vocab, np.float32)
+    cases = Cases(rng, count, names, ["top_k", "top_p"])
+    compare(probability_calls(cases), pool, cases, batches)
 
 
 def test_a_counter_of_the_histogram_may_wrap(rng):

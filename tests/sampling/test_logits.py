@@ -242,3 +242,14 @@ def test_empty_batches_and_rows(device):
     assert device.run(ngramops.filter_logits, none).shape == (0, 5)
     assert [a.shape for a in device.run(ngramops.sample_with_log_probs, none)] == [(0,)] * 3
     assert device.run(ngramops.sample, np.zeros((2, 0), np.float32)).tolist() == [-1, -1]
+
+
+def test_a_thread_that_flushes_denormals_draws_the_same_at_the_least_temperatures():
+    logits = np.tile((1 + 0.2 * np.arange(8, dtype=np.float32)) * np.float32(1e-37), (3, 1))
+    options = {"temperature": 1.5e-38, "uniform": np.float32([0.1, 0.5, 0.99])}
+    torch.set_flush_denormal(True)
+    try:
+        tokens = ngramops.sample_with_log_probs(logits, **options)[0]
+    finally:
+        torch.set_flush_denormal(False)
+    assert tokens.tolist() == [7, 7, 4]

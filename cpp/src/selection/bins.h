@@ -14,7 +14,7 @@ struct Bins {
 
   NGRAMOPS_HOST_DEVICE Level level(Rank rank) const { return scale.level(ranking.value(rank)); }
 
-  /// Holds the bins from `high` down to `low`. For 16-bit types it holds nothing else.
+  /// Holds the bins from `high` down to `low`. For 16-bit types it seldom holds more.
   NGRAMOPS_HOST_DEVICE RankRange ranks(uint32_t high, uint32_t low) const {
     const RankRange all = ranking.covering(scale.values(high, low)).within(weighed);
     const Rank mask = ranking.mask();

@@ -66,7 +66,7 @@ struct Scale {
   float factor = 0;  ///< Octaves for each unit of a logit.
   float bias = 0;
   float origin = 0;
-  float inverse = 0;  ///< Of the factor.
+  float inverse = 0;  ///< 4 / factor, which is never denormal, as a thread may flush those.
   int top = 0;        ///< The octave of the row's best value.
 
   /// The scale that puts `value` in the first octave that can be the top one, or just above.
@@ -76,7 +76,7 @@ struct Scale {
     const bool near = __builtin_fabsf(octave) < kLargestOctave;
     Scale scale{near ? Source::kLogits : Source::kFarLogits, factor,
                 129 + kOctaves - (near ? __builtin_floorf(octave) : 0), near ? 0 : value,
-                1 / factor};
+                4 / factor};
     scale.top = scale.level(value).bin / kBinsPerOctave;
     return scale;
   }
@@ -160,9 +160,10 @@ struct Scale {
   /// Holds every value of the bins from `high` down to `low`, and perhaps a few more.
   NGRAMOPS_HOST_DEVICE ValueRange values(uint32_t high, uint32_t low) const {
     const float edge = bit_cast<float>(((high + 1) << 18) - 1);
-    const float first = 128 - bias, margin = (__builtin_fabsf(first) + 128) * 0x1p-21f;
-    const float least = (first + static_cast<float>(low) * 0x1p-5f - margin) * inverse + origin;
-    const float most = (first + static_cast<float>(high + 1) * 0x1p-5f + margin) * inverse + origin;
+    // In units of four octaves.
+    const float first = 32 - bias * 0.25f, margin = (__builtin_fabsf(first) + 32) * 0x1p-21f;
+    const float least = (first + static_cast<float>(low) * 0x1p-7f - margin) * inverse + origin;
+    const float most = (first + static_cast<float>(high + 1) * 0x1p-7f + margin) * inverse + origin;
     return {probabilities() ? bit_cast<float>(low << 18) : least,
             probabilities() ? (edge > 1 ? kInfinity : edge) : most};
   }
