@@ -14,9 +14,9 @@ Choice choose(CpuRow& row, const void* scores, const Request& request) {
     if (const auto choice = draw_by_estimate(row, request, survey.best)) return *choice;
   }
   Chooser chooser(row, request, survey);
-  if (!request.starts_with_top_k()) chooser.proceed(row, request);
-  for (Located found{}; chooser.task() != Chooser::Task::kNone;
-       chooser.advance(row, request, found)) {
+  Located found{};
+  if (!request.starts_with_top_k()) chooser.advance(row, request, found);
+  for (; chooser.task() != Chooser::Task::kNone; chooser.advance(row, request, found)) {
     if (chooser.task() == Chooser::Task::kWeigh) {
       row.weigh(chooser.scale(), chooser.to_weigh());
       continue;

@@ -76,8 +76,8 @@ class Chooser {
     return is_drawing() && spot_.through(found.through) >= enough_;
   }
 
-  /// Goes on to the next task. `found` is the result of the last one, if that was a search, and not
-  /// the drawn token.
+  /// Goes on to the next task, which is also the first unless the request starts with top-k.
+  /// `found` is the result of the last one, if that was a search, and not the drawn token.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
     if (foresees_) {
@@ -109,16 +109,6 @@ class Chooser {
     return proceed(row, request);
   }
 
-  /// Finds the first task, unless the request starts with top-k. Each step is compiled on its own,
-  /// because a lone warp spends most of its time on branches.
-  template <class Row>
-  NGRAMOPS_TEAM Task proceed(Row& row, const Request& request) {
-    task_ = Task::kNone;
-    static_cast<void>(stops_at<kTopK>(row, request) || stops_at<kTopP>(row, request) ||
-                      stops_at<kDraw>(row, request));
-    return task_;
-  }
-
   /// `rank` is the drawn or plucked token's, or else `last()` once there is no task left.
   template <class Row>
   NGRAMOPS_TEAM Choice choice(const Row& row, const Request& request, Rank rank) const {
@@ -136,6 +126,16 @@ class Chooser {
 
  private:
   enum Step { kTopK, kTopP, kDraw, kNoChoice = 8 };
+
+  /// Takes steps until one has a task. Each is compiled on its own, because a lone warp spends
+  /// most of its time on branches.
+  template <class Row>
+  NGRAMOPS_TEAM Task proceed(Row& row, const Request& request) {
+    task_ = Task::kNone;
+    static_cast<void>(stops_at<kTopK>(row, request) || stops_at<kTopP>(row, request) ||
+                      stops_at<kDraw>(row, request));
+    return task_;
+  }
 
   template <Step kStep, class Row>
   NGRAMOPS_TEAM bool stops_at(Row& row, const Request& request) {

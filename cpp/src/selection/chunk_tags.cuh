@@ -3,19 +3,19 @@
 #pragma once
 
 #include "selection/chunks.cuh"
+#include "selection/weights.h"
 
 namespace ngramops::detail {
 
 /// The low 8 bits of each element's bin, so bins that are 8 octaves apart have one tag.
 struct alignas(16) ChunkTags {
   using Part = Chunk<float>;
-  static constexpr int kShift = 18;
 
   uint32_t words[Part::kPacks];
 
   __device__ static ChunkTags of(const Part& chunk) {
     const auto two = [&](int i) {
-      return __byte_perm(chunk.words[i], chunk.words[i + 1], 0x7632) << (24 - kShift);
+      return __byte_perm(chunk.words[i], chunk.words[i + 1], 0x7632) << (24 - kProbabilityShift);
     };
     ChunkTags tags;
 #pragma unroll
@@ -57,8 +57,8 @@ class TagSieve {
   /// The high bits that all tags of a range share. Bits grow with the value only above 0.
   struct Pattern {
     __device__ explicit Pattern(ValueRange range) {
-      const uint32_t low = bit_cast<uint32_t>(range.low) >> ChunkTags::kShift,
-                     high = bit_cast<uint32_t>(range.high) >> ChunkTags::kShift;
+      const uint32_t low = bit_cast<uint32_t>(range.low) >> kProbabilityShift,
+                     high = bit_cast<uint32_t>(range.high) >> kProbabilityShift;
       tag = low % 256 * kEachByte;
       shared = range.low > 0 ? (255 << bit_width(low ^ high)) % 256 * kEachByte : 0;
     }

@@ -15,6 +15,7 @@ using Weight = uint64_t;
 
 inline constexpr int kBinsPerOctave = 32;
 inline constexpr int kBins = 4096;
+inline constexpr int kProbabilityShift = 18;  ///< From a probability's bits to its bin.
 
 /// From the top one down. Lower tokens weigh nothing: 2^22 of them hold less than 2^-18 of a row.
 inline constexpr int kOctaves = 41;
@@ -95,17 +96,17 @@ struct Scale {
   template <Source kSource>
   NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread) const {
     if constexpr (kSource == Source::kProbabilities) {
-      const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << 18);
+      const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << kProbabilityShift);
 #ifdef __CUDA_ARCH__
       // Integer instructions are the scarcer kind. A product that is denormal shifts the mantissa.
       const float kept = at_least(__saturatef(value), sink);
       const auto bits = bit_cast<uint32_t>(kept);
-      return {bits >> 18,
+      return {bits >> kProbabilityShift,
               min_of((bits & 0x7fffff) | 0x800000, bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
 #else
       const auto bits = bit_cast<uint32_t>(min_of(at_least(value, sink), 1.0f));
       const int dropped = max_of(110 - static_cast<int>(bits >> 23), 0);
-      return {bits >> 18, ((bits & 0x7fffff) | 0x800000) >> dropped};
+      return {bits >> kProbabilityShift, ((bits & 0x7fffff) | 0x800000) >> dropped};
 #endif
     } else {
       if constexpr (kSource == Source::kFarLogits) value = value == origin ? 0 : value - origin;
@@ -154,17 +155,17 @@ struct Scale {
   /// No token of the bin has a smaller mantissa, and none exceeds it by more than a 32nd, plus 1.
   NGRAMOPS_HOST_DEVICE uint32_t least_mantissa(uint32_t bin) const {
     if (source != Source::kProbabilities) return kChordBase;
-    return level<Source::kProbabilities>(bit_cast<float>(bin << 18), 0).mantissa;
+    return level<Source::kProbabilities>(bit_cast<float>(bin << kProbabilityShift), 0).mantissa;
   }
 
   /// Holds every value of the bins from `high` down to `low`, and perhaps a few more.
   NGRAMOPS_HOST_DEVICE ValueRange values(uint32_t high, uint32_t low) const {
-    const float edge = bit_cast<float>(((high + 1) << 18) - 1);
+    const float edge = bit_cast<float>(((high + 1) << kProbabilityShift) - 1);
     // In units of four octaves.
     const float first = 32 - bias * 0.25f, margin = (__builtin_fabsf(first) + 32) * 0x1p-21f;
     const float least = (first + static_cast<float>(low) * 0x1p-7f - margin) * inverse + origin;
     const float most = (first + static_cast<float>(high + 1) * 0x1p-7f + margin) * inverse + origin;
-    return {probabilities() ? bit_cast<float>(low << 18) : least,
+    return {probabilities() ? bit_cast<float>(low << kProbabilityShift) : least,
             probabilities() ? (edge > 1 ? kInfinity : edge) : most};
   }
 
