@@ -93,12 +93,16 @@ def probability_calls(cases):
     return [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
-def test_probabilities(rng, vocab, count, batches, dtype):
+def compare_probabilities(rng, vocab, count, batches, dtype):
     names, pool = probability_rows(vocab, dtype)
     cases = Cases(rng, count, names, ["top_k", "top_p"])
     compare(probability_calls(cases), pool, cases, batches)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
+def test_probabilities(rng, vocab, count, batches, dtype):
+    compare_probabilities(rng, vocab, count, batches, dtype)
 
 
 @pytest.mark.parametrize(
@@ -125,9 +129,7 @@ def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
     ids=str,
 )
 def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
-    names, pool = probability_rows(vocab, np.float32)
-    cases = Cases(rng, count, names, ["top_k", "top_p"])
-    compare(probability_calls(cases), pool, cases, batches)
+    compare_probabilities(rng, vocab, count, batches, np.float32)
 
 
 def test_a_counter_of_the_histogram_may_wrap(rng):
