@@ -11,7 +11,9 @@ import pytest
 pytestmark = pytest.mark.heavy
 
 ROOT = Path(__file__).parents[1]
-QUICK_BUILD = {"SKBUILD_CMAKE_DEFINE": "NGRAMOPS_CUDA=OFF;CMAKE_CXX_FLAGS_RELEASE=-O0"}
+QUICK_BUILD = {
+    "SKBUILD_CMAKE_DEFINE": "NGRAMOPS_CUDA=OFF;CMAKE_CXX_FLAGS_RELEASE=-O0;CMAKE_UNITY_BUILD=ON"
+}
 
 SAMPLE_FROM_A_CUDA_ARRAY = """
 import ctypes, ngramops, numpy as np

@@ -7,7 +7,6 @@ list(REMOVE_ITEM host_sources ${simd_sources})
 
 find_package(Threads REQUIRED)
 ngramops_configure(ngramops)
-target_sources(ngramops PRIVATE ${host_sources})
 target_include_directories(ngramops PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>
                                            $<INSTALL_INTERFACE:include>)
 target_link_libraries(ngramops PRIVATE Threads::Threads)
@@ -19,6 +18,7 @@ if(NGRAMOPS_HAS_CUDA)
 else()
   target_sources(ngramops PRIVATE core/cuda/absent.cpp)
 endif()
+target_sources(ngramops PRIVATE ${host_sources})  # After the kernels, which take longest.
 
 # Each *_simd.cpp is compiled once for each level of core/simd.h.
 set(levels 0)

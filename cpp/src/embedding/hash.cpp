@@ -8,27 +8,27 @@ namespace ngramops {
 namespace detail {
 namespace {
 
-constexpr const char* kName = "NgramHash";
+constexpr const char* kHash = "NgramHash";
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 
 template <class T>
 void require_each(const std::string& name, const std::vector<T>& values, T low, T high) {
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i] >= low && values[i] <= high) continue;
-    fail(kName, name, "[", i, "] must be between ", low, " and ", high, ", got ", values[i]);
+    fail(kHash, name, "[", i, "] must be between ", low, " and ", high, ", got ", values[i]);
   }
 }
 
 void require_one_a_column(const char* name, size_t size, size_t columns) {
   if (size != columns) {
-    fail(kName, name, " must have one entry for each of the ", columns, " orders, got ", size);
+    fail(kHash, name, " must have one entry for each of the ", columns, " orders, got ", size);
   }
 }
 
 void check_parameters(const NgramHash::Parameters& given) {
   const size_t columns = given.orders.size();
   if (columns < 1 || columns > kMaxColumns) {
-    fail(kName, "orders must name 1 to ", kMaxColumns, " columns, got ", columns);
+    fail(kHash, "orders must name 1 to ", kMaxColumns, " columns, got ", columns);
   }
   require_one_a_column("multipliers", given.multipliers.size(), columns);
   require_one_a_column("moduli", given.moduli.size(), columns);
@@ -37,7 +37,7 @@ void check_parameters(const NgramHash::Parameters& given) {
   for (size_t c = 0; c < columns; ++c) {
     const std::string name = "multipliers[" + std::to_string(c) + "]";
     if (std::ssize(given.multipliers[c]) < given.orders[c]) {
-      fail(kName, name, " must have at least orders[", c, "]=", given.orders[c], " entries, got ",
+      fail(kHash, name, " must have at least orders[", c, "]=", given.orders[c], " entries, got ",
            given.multipliers[c].size());
     }
     if (given.combine == NgramHash::Combine::kAdd) {
@@ -49,11 +49,11 @@ void check_parameters(const NgramHash::Parameters& given) {
     require_each<int64_t>("offsets", *given.offsets, 0, kLargest);
   }
   if (given.token_map) {
-    if (given.token_map->empty()) fail(kName, "token_map must not be empty");
+    if (given.token_map->empty()) fail(kHash, "token_map must not be empty");
     require_each<int64_t>("token_map", *given.token_map, 0, kLargest);
   }
   if (given.pad < 0 || given.pad > kLargest) {
-    fail(kName, "pad must be between 0 and ", kLargest, ", got ", given.pad);
+    fail(kHash, "pad must be between 0 and ", kLargest, ", got ", given.pad);
   }
   require_each<int64_t>("eos_tokens", given.eos_tokens, 0, kLargest);
   require_each<int64_t>("ignore_tokens", given.ignore_tokens, 0, kLargest);
@@ -82,7 +82,7 @@ HashTables::HashTables(NgramHash::Parameters given) : parameters(std::move(given
   for (int c = 0; c < columns; ++c) {
     num_rows = std::max(num_rows, (*parameters.offsets)[c] + parameters.moduli[c]);
   }
-  if (num_rows > kLargest) fail(kName, "num_rows must be below 2^31, got ", num_rows);
+  if (num_rows > kLargest) fail(kHash, "num_rows must be below 2^31, got ", num_rows);
 
   const std::vector<uint32_t> stops = sorted_stops(parameters);
   sizes = {.map_size = parameters.token_map ? std::ssize(*parameters.token_map) : 0,

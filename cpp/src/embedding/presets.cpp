@@ -11,7 +11,7 @@ namespace {
 
 using detail::Checker;
 
-constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+constexpr int64_t kLargestArgument = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxSkippedPrimes = 1 << 16;
 constexpr int64_t kSeedStepPerLayer = 10007;
 constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
@@ -19,8 +19,8 @@ constexpr uint64_t kGolden = 0x9E3779B97F4A7C15;
 /// The order of each column: 2..n, `per_order` times each.
 std::vector<int64_t> preset_orders(const Checker& check, int64_t vocab_size, int64_t base_rows,
                                    int64_t n, const char* per_order_name, int64_t per_order) {
-  check.require_range("vocab_size", vocab_size, 1, kLargest / 2);
-  check.require_range("base_rows", base_rows, 1, kLargest);
+  check.require_range("vocab_size", vocab_size, 1, kLargestArgument / 2);
+  check.require_range("base_rows", base_rows, 1, kLargestArgument);
   check.require_range("n", n, 2, detail::kMaxOrder);
   check.require_range(per_order_name, per_order, 1, detail::kMaxColumns / (n - 1));
   std::vector<int64_t> orders;
@@ -68,7 +68,7 @@ uint64_t splitmix64(uint64_t x) {
 NgramHash NgramHash::longcat(int64_t vocab_size, int64_t base_rows, int64_t n, int64_t k,
                              int64_t eos_token, std::vector<int64_t> ignore_tokens) {
   const Checker check("NgramHash.longcat", {});
-  check.require_range("eos_token", eos_token, 0, kLargest);
+  check.require_range("eos_token", eos_token, 0, kLargestArgument);
   Parameters parameters{.orders = preset_orders(check, vocab_size, base_rows, n, "k", k),
                         .eos_tokens = {eos_token},
                         .ignore_tokens = std::move(ignore_tokens)};
@@ -83,7 +83,7 @@ NgramHash NgramHash::longcat(int64_t vocab_size, int64_t base_rows, int64_t n, i
 NgramHash NgramHash::qwen(int64_t vocab_size, int64_t base_rows, int64_t n, int64_t heads,
                           int64_t eos_token, int64_t layer, int64_t seed) {
   const Checker check("NgramHash.qwen", {});
-  check.require_range("eos_token", eos_token, 0, kLargest);
+  check.require_range("eos_token", eos_token, 0, kLargestArgument);
   check.require_range("seed", seed, 0);
   uint64_t state = seed + kSeedStepPerLayer * static_cast<uint64_t>(layer);
   Parameters parameters = prime_hash(
@@ -97,10 +97,10 @@ NgramHash NgramHash::qwen(int64_t vocab_size, int64_t base_rows, int64_t n, int6
 NgramHash NgramHash::engram(int64_t vocab_size, int64_t base_rows, int64_t n, int64_t heads,
                             EngramOptions options) {
   const Checker check("NgramHash.engram", {});
-  check.require_range("layer", options.layer, 0, kLargest);
+  check.require_range("layer", options.layer, 0, kLargestArgument);
   check.require_range("seed", options.seed, 0);
   check.require_range("pad_token", options.pad_token, 0,
-                      options.token_map ? std::ssize(*options.token_map) - 1 : kLargest);
+                      options.token_map ? std::ssize(*options.token_map) - 1 : kLargestArgument);
   const auto listed = std::ranges::find(options.layer_ids, options.layer);
   if (listed == options.layer_ids.end()) {
     check.fail("layer must be one of layer_ids, got ", options.layer);

@@ -9,32 +9,32 @@ namespace ngramops {
 namespace detail {
 namespace {
 
-constexpr const char* kName = "TokenTrie";
-constexpr int64_t kLargest = std::numeric_limits<int32_t>::max() - 1;
+constexpr const char* kTrie = "TokenTrie";
+constexpr int64_t kMostItems = std::numeric_limits<int32_t>::max() - 1;
 
 void check_phrases(const TokenTrie::Phrases& given) {
   const int64_t count = std::ssize(given.offsets) - 1;
   if (count < 0 || given.offsets.front() < 0 || !std::ranges::is_sorted(given.offsets) ||
       given.offsets.back() > std::ssize(given.tokens)) {
-    fail(kName, "offsets must ascend from 0 or more to at most the ", given.tokens.size(),
+    fail(kTrie, "offsets must ascend from 0 or more to at most the ", given.tokens.size(),
          " tokens");
   }
-  if (count > kLargest) fail(kName, "there must be fewer than 2^31 phrases, got ", count);
+  if (count > kMostItems) fail(kTrie, "there must be fewer than 2^31 phrases, got ", count);
   if (given.values && std::ssize(*given.values) != count) {
-    fail(kName, "values must have one entry for each of the ", count, " phrases, got ",
+    fail(kTrie, "values must have one entry for each of the ", count, " phrases, got ",
          given.values->size());
   }
   if (given.groups && std::ssize(*given.groups) != count) {
-    fail(kName, "groups must have one entry for each of the ", count, " phrases, got ",
+    fail(kTrie, "groups must have one entry for each of the ", count, " phrases, got ",
          given.groups->size());
   }
   for (int64_t i = 0; i < count; ++i) {
     if (given.groups && (*given.groups)[i] < 0) {
-      fail(kName, "groups[", i, "] must not be negative, got ", (*given.groups)[i]);
+      fail(kTrie, "groups[", i, "] must not be negative, got ", (*given.groups)[i]);
     }
     for (int64_t at = given.offsets[i]; at < given.offsets[i + 1] && given.tokens[at] != -1; ++at) {
       if (given.tokens[at] >= 0) continue;
-      fail(kName, "phrases[", i, "][", at - given.offsets[i],
+      fail(kTrie, "phrases[", i, "][", at - given.offsets[i],
            "] must be a token id, or -1 to end the phrase, got ", given.tokens[at]);
     }
   }
@@ -113,7 +113,7 @@ class TrieBuilder {
           values.back() = (*given_.values)[cursor.phrase];
         }
       }
-      if (std::ssize(nodes) == kLargest) fail(kName, "the phrases need 2^31 nodes or more");
+      if (std::ssize(nodes) == kMostItems) fail(kTrie, "the phrases need 2^31 nodes or more");
       nodes.push_back({token, 0, 0});
       run_sizes_.push_back(kept_ - first_kept);
     }
