@@ -85,7 +85,7 @@ TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
   }
 }
 
-constexpr int kRoomOfAnH100 = 167000;
+constexpr int kRoomOfAnH100 = 166256;
 
 TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
   for (const int64_t rows : kExtents) {

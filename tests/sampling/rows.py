@@ -123,6 +123,27 @@ def rows_that_share_tags(vocab):
     return list(rows), np.stack(list(rows.values()), dtype=np.float32)
 
 
+def rows_with_awkward_bins():
+    """The names and the logits. A bin is 0.0217 wide, one starts at 0, and a list holds 2,048."""
+    rng, vocab = np.random.default_rng(0), 6000
+
+    def groups(*parts):
+        """Each is a count, and the range of its values. The other tokens weigh almost nothing."""
+        values = [rng.uniform(low, high, count) for count, low, high in parts]
+        return rng.permutation(np.concatenate([*values, np.full(vocab, -30)])[:vocab])
+
+    rows = {
+        "a few to a bin": groups((150, 1, 2)),
+        "far apart, a few to a bin": groups(*((3, x, x + 0.01) for x in np.arange(1, 2, 0.1))),
+        "hundreds of ties, three to a bin": 1 + rng.integers(0, 20, vocab) / 128,
+        "bins around zero": 0.1 * rng.normal(size=vocab),
+        "small bins above a crowded one": groups((40, 4, 5), (3000, 0.001, 0.02)),
+        "a crowded bin above small ones": groups((3000, 0.001, 0.02), (3000, -1, -0.1)),
+        "two lists of ties just below a bin": groups((600, 0.001, 0.02), (4500, -2e-5, -2e-5)),
+    }
+    return list(rows), np.stack(list(rows.values()), dtype=np.float32)
+
+
 class Cases:
     """Rows that take the kinds in turn, each with its own `filters` and `uniform`."""
 

@@ -12,7 +12,15 @@ import pytest
 import torch
 from devices import CPU, CUDA, FLOATS, needs_gpu
 from guards import Guarded, assert_same
-from sampling.rows import CHOICES, NAMES, Cases, logit_rows, probability_rows, rows_that_share_tags
+from sampling.rows import (
+    CHOICES,
+    NAMES,
+    Cases,
+    logit_rows,
+    probability_rows,
+    rows_that_share_tags,
+    rows_with_awkward_bins,
+)
 
 pytestmark = [pytest.mark.cuda, needs_gpu]
 heavy = pytest.mark.heavy
@@ -130,6 +138,22 @@ def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
 )
 def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
     compare_probabilities(rng, vocab, count, batches, np.float32)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("count", "batches"),
+    [(70, (1,)), (210, (210,)), pytest.param(4200, (1, 3, 40, 4200), marks=heavy)],
+    ids=str,
+)
+def test_a_token_after_top_p_alone(rng, count, batches, dtype):
+    """It has a route of its own, which draws before it cuts more often in a small batch."""
+    names, logits = rows_with_awkward_bins()
+    cases = Cases(rng, count, names, filters=())
+    cases.filters["top_p"] = rng.uniform(0, 1.1, count).clip(max=1).astype(np.float32) ** 2
+    arrays = {**cases.filters, "uniform": cases.uniform}
+    compare([(ngramops.sample, arrays, {})], logits.astype(dtype), cases, batches)
+    compare(probability_calls(cases), np.exp(logits - 9).astype(dtype), cases, batches)
 
 
 def test_a_counter_of_the_histogram_may_wrap(rng):

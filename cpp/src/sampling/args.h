@@ -15,7 +15,7 @@ inline constexpr float kMaxTemperature = 1e30f;
 /// All that one row takes from the arguments.
 struct RowJob {
   Request request;
-  int64_t slot, column;
+  int64_t row, slot, column;
   StateView::Snapshot seen;
   bool records;
 };
@@ -25,7 +25,7 @@ struct SampleArgs {
   Goal goal = Goal::kToken;
   bool probabilities = false;
   bool clips = false;
-  uint8_t caution = 1;  ///< See Request.
+  uint8_t caution = 1;  ///< See QuickDraw.
   bool steps = false;   ///< Parameters come from `state`, and the token is recorded there.
   Floats temperature = Floats::constant(1), top_p{}, min_p{};
   Ints top_k{};
@@ -45,13 +45,13 @@ struct SampleArgs {
   // first, and only `settle` is needed to start reading the row.
 
   NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
-    job.slot = b, job.column = 0, job.request = {};
+    job.row = job.slot = b, job.column = 0, job.request = {};
     int64_t k;
     float p, heat = 1, least = 0, factor = kLog2E;
     if (steps) {
-      const int64_t slot = job.slot = slots.is_array() ? slots[b] : b;
+      const int64_t slot = job.slot = slots[b];
       if (!state.has(slot)) return;
-      k = state.top_k.index(slot), p = state.top_p.get(slot);
+      k = state.top_k[slot], p = state.top_p.get(slot);
       job.column = state.next_column(slot);
     } else {
       k = top_k[b], p = top_p[b];
@@ -65,7 +65,6 @@ struct SampleArgs {
                    .valid = heat == heat && p == p && least == least && in.width > 0,
                    .probabilities = probabilities,
                    .cuts = p < 1 && !clips,
-                   .caution = caution,
                    .goal = goal,
                    .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
                    .temperature = greedy ? 1 : heat,

@@ -22,7 +22,7 @@ Choice choose(CpuRow& row, const void* scores, const Request& request) {
       continue;
     }
     found = row.locate(chooser.scale(), chooser.search());
-    if (chooser.is_drawn(found)) return chooser.choice(row, request, found.rank);
+    if (chooser.is_drawing()) return chooser.choice(row, request, found.rank);
   }
   return chooser.choice(row, request, chooser.last());
 }

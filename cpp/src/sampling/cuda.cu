@@ -1,4 +1,5 @@
 #include "sampling/args.h"
+#include "sampling/quick_draw.cuh"
 #include "selection/block_launch.cuh"
 
 namespace ngramops::detail {
@@ -47,6 +48,8 @@ __device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
 
 struct Decisions {
   RowJob job;
+  SurveyPlan plan;
+  QuickDraw quick;
   /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
   /// The first gives its search to `locate`.
   alignas(kSearchAlignment) uint64_t choosers[kWarpSize][sizeof(Chooser) / 8 | 1];
@@ -69,8 +72,8 @@ __device__ __noinline__ void decide() {
   Decisions::chooser(lane_id()).advance(row, request, SelectionMemory::get().search.found());
 }
 
-/// Carries out the chooser's tasks, all but a last kPluck, and passes a barrier even if there are
-/// none. Returns the chosen rank, unless it is left to pluck.
+/// Carries out the chooser's tasks, all but a last kPluck. Returns the chosen rank, unless it is
+/// left to pluck.
 template <class Row>
 __device__ Rank choose() {
   const Chooser& chooser = Decisions::chooser();
@@ -82,12 +85,10 @@ __device__ Rank choose() {
     if (chooser.task() == Chooser::Task::kWeigh) {
       Row::weigh(chooser.scale(), chooser.to_weigh());
     } else if (chooser.task() == Chooser::Task::kLocate) {
-      const bool draws = chooser.is_drawing();
+      const bool draws = chooser.is_drawing();  // Read before the first warp can change it.
       const Located& found = Row::locate(chooser.scale(), chooser.search());
-      if (draws && chooser.is_drawn(found)) return found.rank;
-      if (draws) __syncthreads();  // Before the first warp changes the chooser.
+      if (draws) return found.rank;
     } else {
-      if (decided) __syncthreads();
       return chooser.last();
     }
   }
@@ -98,9 +99,12 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
   RowJob& job = Decisions::get().job;
   const SampleArgs& args = launch.args;
-  const int64_t b = cluster_id();
+  const int64_t b = cluster_id();  // After the scan it is read from the job, or it would spill.
   const bool leads = cluster_rank() == 0;
-  const BlockRow<T, Kind> row;
+  using Row = BlockRow<T, Kind>;
+  const Row row;
+  SurveyPlan& plan = Decisions::get().plan;
+  QuickDraw& quick = Decisions::get().quick;
   row.open({args.in.row<const T>(b), args.in.width}, false, launch.grid);
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.tabulate(args.probabilities);
@@ -117,36 +121,57 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
     if (settles && !leads) job = in_block(0, job);
     cluster_sync();
   }
+  if (settles) plan = job.request.survey_plan();
   __syncthreads();
   Choice choice;
-  bool finishes = threadIdx.x == 0 && leads;
+  bool finishes;
+  const auto is_first = [] { return threadIdx.x == 0 && cluster_rank() == 0; };
   if (job.request.reads_row()) [[likely]] {
-    row.template survey<Roomy>(
-        job.request.survey_plan(),
-        [&] {
-          if (settles) args.draw(b, job);
-        },
+    const T top = row.template scan<Roomy>(plan, [&] {
+      if (settles) args.draw(b, job);
+    });
+    row.conclude(
+        plan, top,
         [&](const Survey& survey) {
-          Decisions::chooser(lane_id()) = Chooser(row, job.request, survey);
-        });
-    if (threadIdx.x == kWarpSize) args.open_slot(b, job);  // While the first warp decides.
-    Rank rank = choose<BlockRow<T, Kind>>();
+          const Chooser first(row, job.request, survey);
+          Decisions::chooser(lane_id()) = first;
+          if (lane_id() == 0) quick.admit(first.starts_by_weight(), survey.best);
+        },
+        [&](const Scale& scale) { quick.plan<Row>(job.request, scale, args.caution); });
+    // While the first two warps decide.
+    if (threadIdx.x == 2 * kWarpSize) args.open_slot(job.row, job);
+    __syncthreads();
     const Chooser& chooser = Decisions::chooser();
-    cluster_arrive();
-    if (chooser.task() == Chooser::Task::kPluck) {
-      rank = row.pluck(chooser.scale(), chooser.search());
+    const auto route = quick.route();
+    Rank rank;
+    if (route == QuickDraw::Route::kPluck) {
+      cluster_arrive();
+      rank = quick.pluck<Row>();
       finishes = rank != kLastRank;
+    } else if (route == QuickDraw::Route::kSearch) {
+      rank = quick.search<Row>(job.request);
+      cluster_arrive();
+      finishes = is_first();
+    } else {
+      rank = choose<Row>();
+      cluster_arrive();
+      finishes = is_first();
+      if (chooser.task() == Chooser::Task::kPluck) {
+        rank = row.pluck(chooser.scale(), chooser.search());
+        finishes = rank != kLastRank;
+      }
     }
     if (finishes || args.goal == Goal::kKeptSet) choice = chooser.choice(row, job.request, rank);
   } else {
     take_turn();
     cluster_arrive();
+    finishes = is_first();
     if (finishes) args.open_slot(b, job);
   }
-  if (finishes) args.finish(b, job, choice);
+  if (finishes) args.finish(job.row, job, choice);
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (Kind == RowKind::kPlain && args.goal == Goal::kKeptSet) [[unlikely]]
-    write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(b));
+    write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(job.row));
 }
 
 }  // namespace
@@ -157,7 +182,7 @@ void run_cuda(const SampleArgs& given, Stream stream) {
   const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, args.probabilities);
   // Rows that run side by side all wait for the slowest; rows that follow each other average out.
   const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
-  args.caution = in.rows <= 2 * resident ? bit_width(in.rows) : 4;
+  args.caution = in.rows <= 2 * resident ? bit_width(in.rows) : 3;
   if (grid.tagged_steps > 0) {
     constexpr auto kTagged = sample_kernel<float, true, RowKind::kTagged>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);

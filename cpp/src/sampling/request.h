@@ -15,9 +15,6 @@ struct Request {
   bool valid;  ///< No parameter is NaN.
   bool probabilities;
   bool cuts;  ///< Top-p drops tokens before the draw.
-  /// The draw goes before the cut if the odds that the cut matters are below 2^-caution. It changes
-  /// no result: a draw that does not stand is made again.
-  uint8_t caution;
   Goal goal;
   int32_t top_k;  ///< 0: all.
   float temperature, min_p;
@@ -26,6 +23,11 @@ struct Request {
   Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
 
   NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
+
+  /// Just a token is wanted, and only top-p limits it.
+  NGRAMOPS_HOST_DEVICE bool is_plain() const {
+    return (goal == Goal::kToken) & (top_k == 0) & (min_p == 0) & (u.units != kNoDraw);
+  }
 
   NGRAMOPS_HOST_DEVICE bool starts_with_top_k() const {
     return top_k > 0 && goal != Goal::kTokenAndLogProbs;

@@ -69,26 +69,17 @@ class Chooser {
   }
   NGRAMOPS_HOST_DEVICE Rank last() const { return last_; }
 
-  NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
+  /// Before the first task: whether there is a token to choose, and no top-k.
+  NGRAMOPS_HOST_DEVICE bool starts_by_weight() const { return step_ == kTopP || step_ == kDraw; }
 
   /// Whether the result of the current search is the drawn token.
-  NGRAMOPS_HOST_DEVICE bool is_drawn(const Located& found) const {
-    return is_drawing() && spot_.through(found.through) >= enough_;
-  }
+  NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
 
   /// Goes on to the next task, which is also the first unless the request starts with top-k.
   /// `found` is the result of the last one, if that was a search, and not the drawn token.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const Request& request, const Located& found) {
-    if (foresees_) {
-      const Weight target = target_of(request.u, spot_.through(found.through));
-      aim(row.last_spots().b, target, search_.next);
-      step_ = kDraw, foresees_ = false;
-      return task_;
-    }
-    if (task_ == Task::kLocate && step_ == kDraw) {
-      step_ = kTopP, enough_ = 0, gambles_ = false;
-    } else if (task_ == Task::kLocate) {
+    if (task_ == Task::kLocate) {
       last_ = found.rank;
       if (step_ == kTopP) kept_ = spot_.through(found.through);
       if (step_ == kTopK) {
@@ -175,41 +166,35 @@ class Chooser {
   template <class Row>
   NGRAMOPS_TEAM Task cut(Row& row, const Request& request) {
     const bool draws = request.goal != Goal::kKeptSet;
-    const Weight target = target_of(request.top_p, kept_);
-    const Weight nearest = draws ? target_of(request.u, target) : target;
+    const Weight target = request.top_p.target_in(kept_);
+    const Weight nearest = draws ? request.u.target_in(target) : target;
     const Spots& spots = row.spots(scale_, target, nearest);
     const Spot spot = spots.a, drawn = spots.b;
     if (floor_ != kLastRank && min_p_cuts_first(row, spot)) [[unlikely]]
       return Task::kNone;
-    bool one_bin = true, may_skip = false;
+    bool one_bin = true;
     if (draws) {
       // The kept weight passes the target by less than one token, which says where the draw can
       // fall.
-      const Weight furthest = target_of(request.u, most_kept(spot, target));
-      one_bin = furthest <= drawn.through(drawn.mantissas);
-      may_skip = one_bin & (request.goal == Goal::kToken) & (floor_ == kLastRank);
-      const Weight token = uint64_t{drawn.least} * drawn.multiplier >> drawn.drop;
-      const bool likely = gambles_ & (furthest - nearest < token >> request.caution);
-      if (may_skip & (drawn.holds_one() | likely)) {
-        step_ = kDraw, enough_ = furthest;
+      one_bin = request.u.target_in(spot.most_through(target)) <= drawn.end();
+      if (one_bin & drawn.holds_one() & (request.goal == Goal::kToken) & (floor_ == kLastRank)) {
+        step_ = kDraw;
         return draw_from(row, drawn, nearest);
       }
       if (spot.holds_one()) {  // The draw needs only that token's weight.
-        kept_ = spot.through(spot.mantissas);
+        kept_ = spot.end();
         return Task::kNone;
       }
     }
     const Bins bins = bins_of(row);
     const RankRange range = bins.ranks(spot.bin, spot.bin);
-    const RankRange next = bins.ranks(drawn.bin, drawn.bin - !one_bin);
-    aim(spot, target, range, draws ? next : RankRange{});
+    aim(spot, target, range);
     if (draws && bins.ranking.one_value(range)) {  // Which of them is cut does not matter.
-      const uint32_t each = bins.level(range.first).mantissa;
-      kept_ = spot.through(search_.count_to_reach(0, each) * each);
+      kept_ = spot.through_ties(target, bins.level(range.first).mantissa);
     } else if (spot.holds_one() && bins.level(range.last).bin >= spot.bin) {
       last_ = range.last;
     } else {
-      foresees_ = may_skip;
+      if (draws) search_.next = bins.ranks(drawn.bin, drawn.bin - !one_bin);
       return Task::kLocate;
     }
     return Task::kNone;
@@ -217,7 +202,7 @@ class Chooser {
 
   template <class Row>
   NGRAMOPS_TEAM Task draw(Row& row, const Request& request) {
-    const Weight target = target_of(request.u, kept_);
+    const Weight target = request.u.target_in(kept_);
     return draw_from(row, row.spots(scale_, target, target).a, target);
   }
 
@@ -227,15 +212,10 @@ class Chooser {
     return spot.holds_one() ? Task::kPluck : Task::kLocate;
   }
 
-  NGRAMOPS_HOST_DEVICE void aim(Spot spot, Weight target, RankRange range, RankRange next = {}) {
+  NGRAMOPS_HOST_DEVICE void aim(Spot spot, Weight target, RankRange range) {
     spot_ = spot;
-    search_ = {.range = range,
-               .target = spot.lacking(target),
-               .mass = spot.mantissas,
-               .bin = static_cast<int>(spot.bin),
-               .multiplier = spot.multiplier,
-               .least = spot.least,
-               .next = next};
+    search_ = spot.search(target);
+    search_.range = range;
   }
 
   /// Whether min-p cuts before `cut`, the bin of top-p's cut. If it cuts after, it is forgotten.
@@ -244,12 +224,6 @@ class Chooser {
     const RankRange bin = bins_of(row).ranks(cut.bin, cut.bin);
     if (floor_ >= bin.last) floor_ = kLastRank;
     return floor_ < bin.first;
-  }
-
-  NGRAMOPS_HOST_DEVICE static Weight most_kept(const Spot& cut, Weight target) {
-    const Weight heaviest =
-        (uint64_t{cut.least + cut.least / 32 + 1} * cut.multiplier >> cut.drop) + 1;
-    return min_of(target + heaviest, cut.through(cut.mantissas));
   }
 
   /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
@@ -282,18 +256,12 @@ class Chooser {
     return Bins{row.ranking(), scale_, weighed_};
   }
 
-  NGRAMOPS_HOST_DEVICE static Weight target_of(Fraction share, Weight whole) {
-    return max_of<Weight>(share.share_of(whole), 1);
-  }
-
   NGRAMOPS_HOST_DEVICE static float ratio_of(Weight a, Weight b) {
     return static_cast<float>(a) / static_cast<float>(b);
   }
 
   Search search_{};
   Weight kept_ = ~Weight{0};
-  /// A draw before the cut stands if the running weight through it is this much.
-  Weight enough_ = 0;
   Spot spot_{};
   RankRange weighed_;
   Rank floor_ = kLastRank;  ///< The last that min-p keeps.
@@ -305,8 +273,6 @@ class Chooser {
   int32_t top_k_ = 0;
   int step_ = kNoChoice;
   Task task_ = Task::kNone;
-  bool gambles_ = true;
-  bool foresees_ = false;  ///< The search is the cut's, and its `next` is the draw's bin.
 };
 
 }  // namespace ngramops::detail

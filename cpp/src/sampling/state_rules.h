@@ -16,7 +16,7 @@ struct StateView {
   /// Where the slot's next token goes; -1 unless it is live, with a length inside its row.
   NGRAMOPS_HOST_DEVICE int64_t next_column(int64_t slot) const {
     if (!has(slot)) return -1;
-    const int64_t length = lengths.index(slot), flags = finished.byte(slot) | skip.byte(slot);
+    const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
     return (flags == 0) & (length >= 0) & (length < tokens.width) ? length : -1;
   }
 

@@ -32,7 +32,8 @@ class BlockHistogram {
   __device__ void add(const Chunk<T>& chunk, bool uniform, const Scale& scale) {
     const auto level_of = [&](int i) { return scale.level<kSource>(chunk[i], cuda::lane_id()); };
     if (uniform) return add(level_of(0), Chunk<T>::kSize);
-    constexpr int kGroup = 8;
+    constexpr int kGroup =
+        kSource == Source::kProbabilities && sizeof(T) == 2 ? 4 : 8;  // Or it spills.
 #pragma unroll
     for (int first = 0; first < Chunk<T>::kSize; first += kGroup) {
       uint32_t earlier[kGroup], highest = 0;
@@ -87,26 +88,23 @@ class BlockHistogram {
   /// For one warp, after a barrier over the `blocks` that have parts: the cluster's, or this one.
   /// Each lane takes two octaves, from the top down.
   __device__ void accumulate(const Scale& scale, int blocks) {
-    const int depth = 2 * cuda::lane_id();
+    // A pair is aligned, so the first may start an octave above the top, where nothing is.
+    const int upper = (scale.top | 1) - 2 * cuda::lane_id(), depth = scale.top - upper;
     uint64_t sums[2] = {};
     if (depth < kOctaves) {
-      // The top is at least kOctaves, so the octave below the last one exists.
-      const auto& both = reinterpret_cast<const Octaves&>(octaves_[scale.top - depth - 1]);
-      cuda::read_blocks(blocks, both,
-                        [&](Octaves part) { sums[0] += part.upper, sums[1] += part.lower; });
+      cuda::read_blocks(blocks, reinterpret_cast<const Octaves&>(octaves_[upper - 1]),
+                        [&](Octaves part) { sums[0] += part.at[1], sums[1] += part.at[0]; });
     }
     if (depth + 1 >= kOctaves) sums[1] = 0;
     // An octave's sum shows whether any of its bins can have carried.
     const uint32_t carried =
         __ballot_sync(cuda::kAllLanes, (sums[0] | sums[1]) >> 32 >= multipliers_[0]);
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int octave = scale.top - depth - i;
-      sums[i] = sums[i] << scale.lift(octave) >> scale.drop(octave);
-    }
+    for (int i = 0; i < 2; ++i)
+      sums[i] = sums[i] << scale.lift(upper - i) >> (scale.drop(upper - i) & 63);
     const Weight through = cuda::warp_running_sum(sums[0] + sums[1]);
-    store_pack(running_ + depth, Pack<Weight>{through - sums[1], through});
-    if (depth == 0) blocks_ = blocks, carried_ = carried;
+    running_[depth + 1] = through - sums[1], running_[depth + 2] = through;
+    if (cuda::lane_id() == 0) running_[0] = 0, blocks_ = blocks, carried_ = carried;
   }
 
   __device__ Weight total() const { return running_[kOctaves]; }
@@ -119,16 +117,16 @@ class BlockHistogram {
     const Weight target = half ? b : a;
     uint32_t below = 0;
 #pragma unroll
-    for (int i = 0; i < kOctaves; i += kHalf) below += running_[i + place] < target;
+    for (int i = 0; i < kOctaves; i += kHalf) below += running_[i + place + 1] < target;
     const int passed = min_of<int>(cuda::warp_sum(below << half) >> half & 0xffff, kOctaves - 1);
     const int octave = scale.top - passed, drop = scale.drop(octave);
-    const Weight above = passed > 0 ? running_[passed - 1] : 0;
+    const Weight above = running_[passed];
 
     const uint32_t low = (octave + 1) * kBinsPerOctave - 2 - 2 * place;  // And the bin above it.
     uint64_t mantissas[2] = {};
     cuda::read_blocks(blocks_, reinterpret_cast<const Pair&>(sums_[low]),
                       [&](Pair sums) { mantissas[0] += sums.at[0], mantissas[1] += sums.at[1]; });
-    if (carried_ >> passed / 2 & 1) [[unlikely]] {
+    if (carried_ >> (scale.top / 2 - octave / 2) & 1) [[unlikely]] {
       uint32_t carries = 0;  // Neither half can overflow.
       cuda::read_blocks(blocks_, carries_[low / 2], [&](uint32_t both) { carries += both; });
       mantissas[0] += joined(0, 0, carries), mantissas[1] += joined(1, 0, carries);
@@ -154,14 +152,10 @@ class BlockHistogram {
     return spots_;
   }
 
-  __device__ const Spots& last_spots() const { return spots_; }
-
  private:
   static constexpr int kEach = kBins / kSelectThreads;
   using Pair = Pack<uint32_t, 2>;
-  struct Octaves {
-    uint64_t lower, upper;
-  };
+  using Octaves = Pack<uint64_t>;
 
   __device__ static uint64_t joined(uint32_t bin, uint32_t sum, uint32_t carries) {
     return uint64_t{carries >> 16 * (bin % 2) & 0xffff} << 32 | sum;
@@ -175,8 +169,9 @@ class BlockHistogram {
   alignas(16) uint32_t sums_[kBins];
   uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
   uint32_t multipliers_[kBinsPerOctave];
-  uint64_t octaves_[kBins / kBinsPerOctave];
-  Weight running_[2 * cuda::kWarpSize];  ///< Through each octave from the top, over all the parts.
+  alignas(16) uint64_t octaves_[kBins / kBinsPerOctave];
+  Weight
+      running_[2 * cuda::kWarpSize + 1];  ///< Before each octave from the top, over all the parts.
   Spots spots_;
   int blocks_;
   uint32_t carried_;  ///< A bit for each two octaves.

@@ -12,7 +12,7 @@ struct SelectionLaunch {
 };
 
 /// What a kernel with tags may have in static shared memory, beside that of its slice.
-inline constexpr int kOwnStaticBytes = 7 * 1024 + 512;
+inline constexpr int kOwnStaticBytes = 7 * 1024;
 
 inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width, DType dtype,
                                 bool probabilities = false) {

@@ -5,6 +5,22 @@
 
 namespace ngramops::detail {
 
+/// Ranks in shared memory, in no order.
+struct Listed {
+  const Rank* ranks;
+  uint32_t size;
+
+  /// Shares out `body(rank, index)` over the block, for the ranks of the range.
+  template <class Body>
+  __device__ void for_each(RankRange range, const Body& body) const {
+    __builtin_assume(__isShared(ranks));
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
+      if (range.holds(ranks[i])) body(ranks[i], i);
+    }
+  }
+};
+
 /// Lives in shared memory. Every thread of the cluster makes each call, with the same arguments.
 class BlockList {
  public:
@@ -14,35 +30,47 @@ class BlockList {
   __device__ void clear() {
     if (threadIdx.x != 0) return;
     held_[0] = held_[1] = {};
-    own_count_ = 0;
+    own_count_ = others_count_ = size_ = 0;
     shared_out_ = false;
   }
 
   /// Whether the list has every rank of the range.
   __device__ bool holds(RankRange range) const {
-    return shared_out_ & (held_[0].covers(range) | held_[1].covers(range));
+    return held_[0].covers(range) | held_[1].covers(range);
   }
-  __device__ uint32_t size() const { return size_; }
+  __device__ Listed held() const { return {ranks_, size_}; }
   __device__ Rank* ranks() { return ranks_; }
 
-  template <class Body>
-  __device__ void for_each_held(RankRange range, const Body& body) const {
-    NGRAMOPS_NO_UNROLL
-    for (uint32_t i = threadIdx.x, end = size_; i < end; i += kSelectThreads) {
-      if (range.holds(ranks_[i])) body(ranks_[i]);
-    }
+  /// Lists the elements of both ranges, or nothing if they do not fit. The list then `holds`
+  /// no range.
+  template <class Slice>
+  __device__ Listed gather_values(ValueRange a, ValueRange b) {
+    const Slice slice;
+    reopen();
+    slice.visit_values(a, b, [&](auto value, uint32_t position) {
+      const uint32_t at = cuda::take_ticket(own_count_);
+      if (at < kCapacity) ranks_[at] = slice.ranking.of(value, position);
+    });
+    const uint32_t size = share_out();
+    if (size > 0 && size <= kCapacity) [[likely]]
+      return {ranks_, size};
+    __syncthreads();  // The caller may gather again at once.
+    return {ranks_, 0};
   }
 
-  /// Lists the ranks of both ranges, if they fit.
+  /// Lists the ranks of both ranges, if they fit. It is const only in name: see
+  /// `BlockSlice::each_of`.
   template <class Slice>
-  __device__ __noinline__ bool gather(RankRange range, RankRange next) {
+  __device__ __noinline__ bool gather(RankRange range, RankRange next) const {
+    return const_cast<BlockList*>(this)->gather_ranks<Slice>(range, next);
+  }
+
+ private:
+  template <class Slice>
+  __device__ bool gather_ranks(RankRange range, RankRange next) {
     using T = typename Slice::Element;
     const Slice slice;
-    if (shared_out_) {
-      cuda::cluster_sync();  // Other blocks may still be reading the last list.
-      if (threadIdx.x == 0) own_count_ = 0;
-      __syncthreads();
-    }
+    reopen();
     slice.visit(range, next, [&](T value, uint32_t position, int count) {
       const uint32_t at =
           count == 1 ? cuda::take_ticket(own_count_) : atomicAdd(&own_count_, count);
@@ -57,51 +85,50 @@ class BlockList {
         ranks_[at + turn] = first ^ Chunk<T>::offset(turn);  // Its bits are clear in `position`.
       }
     });
-    cuda::cluster_sync();
-    merge(range, next);
+    const uint32_t size = share_out();
+    if (threadIdx.x == 0 && size <= kCapacity) held_[0] = range, held_[1] = next, size_ = size;
     __syncthreads();
-    return size_ <= kCapacity;
+    return size <= kCapacity;
   }
 
- private:
+  __device__ void reopen() {
+    if (!shared_out_) [[likely]]
+      return;
+    cuda::cluster_sync();  // Other blocks may still be reading the last list.
+    if (threadIdx.x == 0) own_count_ = others_count_ = size_ = 0, held_[0] = held_[1] = {};
+    __syncthreads();
+  }
+
+  /// Returns the cluster's count. A barrier must come before the next `reopen`.
+  __device__ uint32_t share_out() {
+    cuda::cluster_sync();
+    if (threadIdx.x == 0) shared_out_ = true;
+    if (cuda::cluster_size() == 1) return own_count_;
+    fetch_others();
+    __syncthreads();
+    return own_count_ + others_count_;
+  }
+
   /// Some warps for each block. A block's own entries stay first, where others read them.
-  __device__ void merge(RankRange range, RankRange next) {
-    const int blocks = cuda::cluster_size(), lane = cuda::lane_id(), own = cuda::cluster_rank();
-    const int source = cuda::warp_id() & (blocks - 1);
-    const int sharing = lowest_bit(blocks);
-    const uint32_t first = (cuda::warp_id() >> sharing) * cuda::kWarpSize + lane,
-                   step = kSelectThreads >> sharing;
-    const uint32_t count = lane < blocks ? cuda::in_block(lane, own_count_) : 0;
-    const uint32_t total = cuda::warp_sum(count);
-    const bool fits = total <= kCapacity;
-    if (fits && source != own) {
-      Rank* target = ranks_ + cuda::warp_sum(lane < source || lane == own ? count : 0);
-      const Rank* theirs = cuda::in_block(source, ranks_);
-      const uint32_t end = cuda::from_lane(count, source);
-      constexpr int kAhead = 3;
-      NGRAMOPS_NO_UNROLL
-      for (uint32_t i = first; i < end; i += kAhead * step) {
-        Rank ranks[kAhead] = {};  // Left unset, they would stay live from the start of the kernel.
-#pragma unroll
-        for (int j = 0; j < kAhead; ++j) {
-          if (i + j * step < end) ranks[j] = theirs[i + j * step];
-        }
-#pragma unroll
-        for (int j = 0; j < kAhead; ++j) {
-          if (i + j * step < end) target[i + j * step] = ranks[j];
-        }
-      }
+  __device__ void fetch_others() {
+    const int source = cuda::warp_id() & (cuda::cluster_size() - 1);
+    if (source == cuda::cluster_rank()) return;
+    const int sharing = lowest_bit(cuda::cluster_size());
+    const BlockList& theirs = cuda::in_block(source, *this);
+    // One more than fits is enough to show that the list is too long.
+    const uint32_t end = min_of(theirs.own_count_, kCapacity + 1);
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t i = (cuda::warp_id() >> sharing) * cuda::kWarpSize + cuda::lane_id(); i < end;
+         i += kSelectThreads >> sharing) {
+      const Rank rank = theirs.ranks_[i % kCapacity];
+      const uint32_t at = own_count_ + atomicAdd(&others_count_, 1);
+      if (at < kCapacity) ranks_[at] = rank;
     }
-    if (threadIdx.x != 0) return;
-    held_[0] = fits ? range : RankRange{};
-    held_[1] = fits ? next : RankRange{};
-    size_ = total;
-    shared_out_ = true;
   }
 
   Rank ranks_[kCapacity];
   RankRange held_[2];
-  uint32_t own_count_, size_;
+  uint32_t own_count_, others_count_, size_;
   bool shared_out_;
 };
 

@@ -17,23 +17,25 @@ struct SelectionMemory {
   BlockSearch search;
   /// What the blocks of a cluster tell each other after the first pass.
   struct alignas(16) Report {
-    uint32_t best_key, bound_key;
-    int32_t balance;
+    uint32_t best_key = ~0u, bound_key = 0;
+    int32_t balance = 0;
   } report;
   uint32_t cluster_best_key;
   Scale guessed;
   alignas(16) uint32_t groups[kGroups];
-  bool weighed;  ///< The histogram is not clear.
+  bool weighed;    ///< The histogram is not clear.
+  bool may_carry;  ///< The first pass adds enough logits to lose a carry.
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 };
 
-/// All the cluster's threads call `open`, `survey`, `weigh`, `locate` and `pluck`; one warp of each
-/// block calls `total` and `spots`. Blocks read each other's memory, so a kernel must end with a
-/// cluster barrier.
+/// All the cluster's threads call `open`, `scan`, `conclude`, `weigh`, `locate` and `pluck`; one
+/// warp of each block calls `total` and `spots`. Blocks read each other's memory, so a kernel must
+/// end with a cluster barrier.
 ///
-/// Its state is all in shared memory, and the phases that can repeat are not inlined. Otherwise the
-/// compiler hoists their set-up to the kernel's start, and spills it.
+/// Its state is all in shared memory, and the phases that can repeat are not inlined, so that
+/// nothing stays in a register from one phase to the next. It would be spilled, and after a row has
+/// streamed through the cache, each spill costs a trip to L2.
 template <class T, RowKind Kind = RowKind::kPlain>
 class BlockRow {
  public:
@@ -48,18 +50,17 @@ class BlockRow {
     memory().search.clear();
     if (threadIdx.x != kSelectThreads - 1) return;
     Slice::describe(row, prefers_last, grid, sizeof(SelectionMemory));
-    memory().report = {~0u, 0, 0};
+    memory().report = {};
   }
 
-  __device__ static Shortlist& shortlist() { return memory().search.shortlist; }
+  __device__ static Shortlist& shortlist() { return memory().search.shortlist(); }
   __device__ static Ranking<T> ranking() { return Slice().ranking; }
   __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
 
-  /// Waits for the prior kernel. `meanwhile` runs while the first loads are in flight. The first
-  /// warp of each block passes the Survey to `use`, before the closing barrier.
-  template <bool Roomy, class Meanwhile, class Use>
-  __device__ static void survey(const SurveyPlan& plan, const Meanwhile& meanwhile,
-                                const Use& use) {
+  /// The first half of a survey, whose result goes to the second. It waits for the prior kernel.
+  /// `meanwhile` runs while the first loads are in flight.
+  template <bool Roomy, class Meanwhile>
+  __device__ static T scan(const SurveyPlan plan, const Meanwhile& meanwhile) {
     const Slice slice;
     using Part = Chunk<T>;
     // Every warp guesses the scale from the same sample.
@@ -77,48 +78,59 @@ class BlockRow {
       const float seen = to_float(value_of_key<T>(cuda::warp_min(key_of(sample.max(4)))));
       scale = Scale::around(seen > -kInfinity ? seen : 0, plan.factor, false);
     }
-    using Balance = BlockHistogram::Balance;
     const uint32_t most_logits = guesses ? slice.most_steps() * kSelectThreads * Part::kSize : 0;
     const bool weighs = plan.factor > 0 && scale.source != Source::kFarLogits &&
                         most_logits <= Balance::kMostLogits;
-    if (threadIdx.x == 0) memory().guessed = scale, memory().weighed = weighs;
-    const T top = slice.template scan<Roomy>(first, [&](const Part& chunk, bool uniform) {
-      if (!weighs) return;
-      const bool probabilities = Kind == RowKind::kTagged || plan.probabilities;
-      probabilities ? histogram().template add<Source::kProbabilities>(chunk, uniform, scale)
-                    : histogram().template add<Source::kLogits>(chunk, uniform, scale);
-    });
-    const uint32_t key = cuda::warp_min(key_or_nan(top));
-    if (cuda::lane_id() == 0) atomicMin(&memory().report.best_key, key);
-    if (plan.top_k > 1) bound_candidates(slice, plan.top_k, top);
-    if (weighs) {
+    if (!weighs) scale.factor = 0;
+    if (threadIdx.x == 0) {
+      memory().guessed = scale, memory().weighed = weighs;
+      memory().may_carry = most_logits > Balance::kFewestToCarry;
+    }
+    const bool probabilities = Kind == RowKind::kTagged || plan.probabilities;
+    return Slice::end_scan(!weighs ? slice.template scan<Roomy>(first, [](const Part&, bool) {})
+                           : probabilities
+                               ? scan_and_add<Roomy, Source::kProbabilities>(slice, first, scale)
+                               : scan_and_add<Roomy, Source::kLogits>(slice, first, scale));
+  }
+
+  /// The second half. The first warp of each block passes the Survey to `use`. The second passes
+  /// its scale to `weighed`, which may call `total` and `spots`. A barrier must follow.
+  template <class Use, class Weighed>
+  __device__ static void conclude(const SurveyPlan& plan, T top, const Use& use,
+                                  const Weighed& weighed) {
+    atomicMin(&memory().report.best_key, key_or_nan(top));
+    if (plan.top_k > 1) bound_candidates(plan.top_k, top);
+    if (plan.factor > 0) {
       __syncthreads();
+      const bool may_carry = memory().may_carry;
       histogram().sum_octaves();
-      if (most_logits > Balance::kFewestToCarry) {
-        const int32_t balance = cuda::warp_sum(histogram().balance(slice.steps() * Part::kSize));
+      if (may_carry) {
+        const int32_t balance =
+            cuda::warp_sum(histogram().balance(Slice().steps() * Chunk<T>::kSize));
         if (cuda::lane_id() == 0) atomicAdd(&memory().report.balance, balance);
       }
     }
     cuda::cluster_sync();
-    if (cuda::warp_id() == 1 && plan.probabilities) {  // Their scale does not depend on the row.
-      if (weighs) histogram().accumulate(Scale::around(0, plan.factor, true), cuda::cluster_size());
-    } else if (cuda::warp_id() < 2) {
-      const auto& theirs =
-          cuda::in_block(cuda::lane_id() & (cuda::cluster_size() - 1), memory().report);
-      const auto report = bit_cast<SelectionMemory::Report>(load_pack(&theirs.best_key));
+    const int warp = cuda::warp_id();
+    if (warp > 1) return;
+    Scale scale = memory().guessed;
+    if (warp == 0 || !plan.probabilities) {  // Their scale does not depend on the row.
+      SelectionMemory::Report report;
+      if (cuda::lane_id() < cuda::cluster_size())
+        report = bit_cast<SelectionMemory::Report>(
+            load_pack(&cuda::in_block(cuda::lane_id(), memory().report).best_key));
       const uint32_t best_key = cuda::warp_min(report.best_key);
       const bool lost = __any_sync(cuda::kAllLanes, report.balance < Balance::kLost);
       const float best = to_float(value_of_key<T>(best_key));
-      scale = memory().guessed;
-      if (!weighs || lost || !scale.adopt(best)) scale.factor = 0;
-      if (cuda::warp_id() == 0) {
+      if (scale.factor == 0 || lost || !scale.adopt(best)) scale.factor = 0;
+      if (warp == 0) {
         if (threadIdx.x == 0) memory().cluster_best_key = best_key;
-        use(Survey{best, candidates(best_key, cuda::warp_max(report.bound_key)), scale});
-      } else if (scale.factor != 0) {
-        histogram().accumulate(scale, cuda::cluster_size());
+        return use(Survey{best, candidates(best_key, cuda::warp_max(report.bound_key)), scale});
       }
     }
-    __syncthreads();
+    if (scale.factor != 0) histogram().accumulate(scale, cuda::cluster_size());
+    __syncwarp();
+    weighed(scale);
   }
 
   __device__ __noinline__ static void weigh(const Scale& shared_scale, RankRange range) {
@@ -130,8 +142,8 @@ class BlockRow {
     }
     const bool whole = memory().search.list.holds(range);
     if (whole) {
-      memory().search.list.for_each_held(
-          range, [&](Rank rank) { histogram().add(scale.level(ranking().value(rank))); });
+      memory().search.list.held().for_each(
+          range, [&](Rank rank, uint32_t) { histogram().add(scale.level(ranking().value(rank))); });
     } else {
       weigh_chunks(scale, range.last);
     }
@@ -148,7 +160,11 @@ class BlockRow {
   __device__ static const Spots& spots(const Scale& scale, Weight a, Weight b) {
     return histogram().spots(scale, a, b);
   }
-  __device__ static const Spots& last_spots() { return histogram().last_spots(); }
+
+  /// Holds every value of the bin, and seldom more.
+  __device__ static ValueRange values(const Scale& scale, uint32_t bin) {
+    return rounded_inward<T>(scale.values(bin, bin));
+  }
 
   __device__ static const Located& locate(const Scale& scale, const Search& search) {
     return memory().search.template locate<Slice>(scale, search, memory().cluster_best_key);
@@ -166,13 +182,24 @@ class BlockRow {
   }
 
  private:
+  using Balance = BlockHistogram::Balance;
+
   static constexpr uint32_t kLastKey = 2 * (kSignBit<T> - 1) + 1;
 
   __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
   __device__ static BlockHistogram& histogram() { return memory().histogram; }
 
+  /// A loop for each source: one loop with a branch in it spills registers.
+  template <bool Roomy, Source kSource>
+  __device__ static auto scan_and_add(const Slice& slice, const Chunk<T>& first,
+                                      const Scale& scale) {
+    return slice.template scan<Roomy>(first, [&](const Chunk<T>& chunk, bool uniform) {
+      histogram().template add<kSource>(chunk, uniform, scale);
+    });
+  }
+
   /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
-  __device__ static void bound_candidates(const Slice& slice, int32_t top_k, T top) {
+  __device__ static void bound_candidates(int32_t top_k, T top) {
     constexpr int kGroups = SelectionMemory::kGroups, kDropped = 8 * sizeof(T) - 16;
     const int share = ((top_k - 1) >> lowest_bit(cuda::cluster_size())) + 1;
     uint32_t bound = 0;
@@ -197,7 +224,7 @@ class BlockRow {
     } else {
       // Each thread vouches for several of its notes, and the block bisects over them.
       const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
-      const uint32_t mine = slice.nth_note(each);
+      const uint32_t mine = Slice().nth_note(each);
       NGRAMOPS_NO_UNROLL
       for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
         if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;

@@ -1,9 +1,9 @@
-// `locate` on a cluster. The ranks in question are gathered into a list, and narrowed there by
-// radix rounds until they are few enough to order. While they are too many for the list, rounds are
-// made over the row itself. Ranks of one value need neither.
+// `locate` on a cluster. The ranks in question are gathered into a list, and searched there. While
+// they are too many for it, radix rounds over the row itself narrow them. Ranks of one value need
+// neither.
 #pragma once
 
-#include "selection/block_list.cuh"
+#include "selection/block_list_search.cuh"
 #include "selection/block_ties.cuh"
 
 namespace ngramops::detail {
@@ -17,7 +17,8 @@ class BlockSearch {
  public:
   /// A barrier must follow.
   __device__ void clear() {
-    if (threadIdx.x < kDigits) digits_[threadIdx.x] = 0;
+    tallies_.clear();
+    in_list_.clear();
     list.clear();
     ties_.clear();
   }
@@ -27,91 +28,65 @@ class BlockSearch {
   /// `best_key` is the row's. The result lasts until the next search, before which there must be a
   /// barrier.
   template <class Slice>
-  __device__ const Located& locate(const Scale& scale, const Search& search, uint32_t best_key) {
-    bool whole = true;
-    while (!list.holds(progress(search, whole).range)) {
-      const Progress at = progress(search, whole);
-      const auto ranking = Slice().ranking;
-      const bool too_many = whole && search.bin == Search::kCount && search.target > kListed;
-      // A member measures up to a 32nd more than the least, and a full list must pass.
-      const bool may_fit = !too_many && at.has_at_most(kListed * 17 / 16, search);
-      // Of a range's values only the row's best is known to occur, and it may be what crowds it.
-      const uint32_t key = ranking.key(at.range.first);
-      if (ranking.one_value(at.range) || (!may_fit && key == best_key)) {
-        Rank* sorted = whole && search.shortlists() && !ranking.flip ? shortlist.ranks : nullptr;
-        if (ties_.locate<Slice>(key, scale, search, at.passed, found_, sorted)) return found_;
-      }
-      if (may_fit && list.gather<Slice>(at.range, whole ? search.next : RankRange{})) break;
+  __device__ const Located& locate(const Scale& scale, const Search& search,
+                                   const uint32_t& best_key) {
+    if (try_to_end<Slice>(scale, search, true, best_key)) [[likely]]
+      return found_;
+    for (bool whole = true;; whole = false) {
       narrow_over_row<Slice>(scale, search, whole);
-      whole = false;
-      if (narrowed_.range.empty()) return found_;
+      if (narrowed_.range.empty() || try_to_end<Slice>(scale, search, false, best_key))
+        return found_;
     }
-    solve<Slice>(scale, search, whole);
-    __syncthreads();
+  }
+
+  /// As `locate`, among ranks that the caller has listed.
+  template <class T>
+  __device__ const Located& locate_among(Listed listed, const Ranking<T>& ranking,
+                                         const Scale& scale, const Search& search) {
+    in_list_.solve(listed, ranking, scale, search, {search.range}, found_);
     return found_;
   }
 
+  __device__ Shortlist& shortlist() { return in_list_.shortlist(); }
+
   BlockList list;
-  Shortlist shortlist;
 
  private:
-  static constexpr int kDigits = 256;
   static constexpr uint32_t kListed = BlockList::kCapacity;
-  static constexpr uint32_t kFew = 128, kFewToList = kShortlist + kShortlist / 4;
-
-  struct Progress {
-    RankRange range;
-    uint64_t passed;  ///< The measure before the range.
-    uint64_t mass;    ///< And within it, or 0.
-
-    __device__ bool has_at_most(uint32_t members, const Search& search) const {
-      return mass <= uint64_t{members} * search.least;
-    }
-  };
 
   /// `whole` says that the search has not been narrowed yet.
   __device__ Progress progress(const Search& search, bool whole) const {
     return whole ? Progress{search.range, 0, search.mass} : narrowed_;
   }
 
-  /// Cuts a range into at most kDigits aligned parts.
-  struct Digits {
-    __device__ Digits(RankRange range, int least_shift)
-        : shift(max_of(bit_width((range.last - range.first) / (kDigits - 1)), least_shift)),
-          lowest(range.first >> shift) {}
-
-    int shift;
-    Rank lowest;
-  };
-
-  __device__ void tally(const Digits& digits, Rank rank, uint32_t amount) {
-    auto* halves = reinterpret_cast<uint32_t*>(digits_ + ((rank >> digits.shift) - digits.lowest));
-    if (atomicAdd(halves, amount) + amount < amount) atomicAdd(halves + 1, 1);
+  __device__ bool may_fit(const Search& search, bool whole) const {
+    const bool too_many = whole && search.bin == Search::kCount && search.target > kListed;
+    // A member measures up to a 32nd more than the least, and a full list must pass.
+    return !too_many && progress(search, whole).has_at_most(kListed * 17 / 16, search);
   }
 
-  /// Each of the first kDigits threads brings its digit's sum. After a barrier, `narrowed_` is the
-  /// digit that reaches the target; its range is empty if none does.
-  __device__ void pick_digit(const Digits& digits, uint64_t own, const Search& search,
-                             const Progress& at) {
-    uint64_t through = 0;
-    if (threadIdx.x < kDigits) {
-      through = cuda::warp_running_sum(own);
-      if (cuda::lane_id() == cuda::kWarpSize - 1) of_warps_[cuda::warp_id()] = through;
+  /// Sets `found_`, unless the range must be narrowed first. What it needs after a call it reads
+  /// again, because a register would be spilled.
+  template <class Slice>
+  __device__ bool try_to_end(const Scale& scale, const Search& search, bool whole,
+                             const uint32_t& best_key) {
+    if (const Progress at = progress(search, whole); !list.holds(at.range)) {
+      const auto ranking = Slice().ranking;
+      // Of a range's values only the row's best is known to occur, and it may be what crowds it.
+      const uint32_t key = ranking.key(at.range.first);
+      if (ranking.one_value(at.range) || (!may_fit(search, whole) && key == best_key)) {
+        Rank* sorted = whole && search.shortlists() && !ranking.flip ? shortlist().ranks : nullptr;
+        if (ties_.locate<Slice>(key, scale, search, at.passed, found_, sorted)) return true;
+      }
+      if (!may_fit(search, whole) ||
+          !list.gather<Slice>(progress(search, whole).range, whole ? search.next : RankRange{}))
+        return false;
     }
-    __syncthreads();
-    if (threadIdx.x >= kDigits) return;
-    through += at.passed;
-#pragma unroll
-    for (int warp = 0; warp < kDigits / cuda::kWarpSize - 1; ++warp) {
-      if (warp < cuda::warp_id()) through += of_warps_[warp];
-    }
-    const Rank first = (digits.lowest + threadIdx.x) << digits.shift;
-    if (!search.reaches(through)) {
-      if (threadIdx.x == kDigits - 1) narrowed_.range = {};
-    } else if (!search.reaches(through - own)) {
-      narrowed_ = {at.range.within({first, first + (Rank{1} << digits.shift) - 1}), through - own,
-                   own};
-    }
+    const Listed held = list.held();
+    const bool orders = whole && search.shortlists() &&
+                        (search.mass > 0 ? search.mass : held.size) <= ListSearch::kMostToOrder;
+    orders ? in_list_.order(held, search, found_) : solve<Slice>(scale, search, whole);
+    return true;
   }
 
   /// A radix round over the row itself. If it leaves an empty range, `found_` is set.
@@ -120,106 +95,52 @@ class BlockSearch {
                                                bool whole) {
     using T = typename Slice::Element;
     const Slice slice;
-    const auto measure = [&](Rank rank) {
-      return search.measure(scale, slice.ranking.value(rank));
-    };
-    Progress at = progress(search, whole);
-    const Digits digits(at.range, slice.ranking.position_bits);  // Ties stay together.
-    uint32_t greatest = 0, least_inverse = 0;
+    const Progress at = progress(search, whole);
+    // The range starts where a key does, so ties stay together.
+    const Digits digits(at.range, slice.ranking.position_bits);
+    KeySpan span{};
     slice.visit(at.range, {}, [&](T value, uint32_t position, int count) {
-      const Rank rank = slice.ranking.of(value, position);
-      const uint32_t amount = measure(rank) * count;
+      const uint32_t amount = search.measure(scale, to_float(value)) * count;
       if (amount == 0) return;
-      tally(digits, rank, amount);
-      greatest = max_of(greatest, key_of(value));
-      least_inverse = max_of(least_inverse, ~key_of(value));
+      tallies_.add(digits.of(slice.ranking.of(value, position)), amount);
+      span.widen(KeySpan::of(key_of(value)));
     });
-    const Pack<uint32_t, 2> of_warp{cuda::warp_max(greatest), cuda::warp_max(least_inverse)};
-    if (cuda::lane_id() == 0) keys_[cuda::warp_id()] = of_warp;
+    span = span.over_warp();
+    if (cuda::lane_id() == 0) of_warps_[cuda::warp_id()] = span;
     cuda::cluster_sync();
-    uint64_t own = 0;
-    if (threadIdx.x < kDigits) {
-      cuda::read_blocks(cuda::cluster_size(), keys_[cuda::lane_id() % kSelectWarps],
-                        [&](Pack<uint32_t, 2> keys) {
-                          greatest = max_of(greatest, keys.at[0]),
-                          least_inverse = max_of(least_inverse, keys.at[1]);
-                        });
-      cuda::read_blocks(cuda::cluster_size(), digits_[threadIdx.x],
-                        [&](uint64_t part) { own += part; });
-      greatest = cuda::warp_max(greatest);
-      const uint32_t least = ~cuda::warp_max(least_inverse);
-      at.range =
-          at.range.within({slice.ranking.first_of_key(least), slice.ranking.last_of_key(greatest)});
-      if (threadIdx.x == 0) found_ = {search.range.last, at.passed};
+    uint64_t sum = 0;
+    if (threadIdx.x < Digits::kCount) {
+      cuda::read_blocks(cuda::cluster_size(), of_warps_[cuda::lane_id() % kSelectWarps],
+                        [&](KeySpan other) { span.widen(other); });
+      cuda::read_blocks(cuda::cluster_size(), tallies_[threadIdx.x],
+                        [&](uint64_t part) { sum += part; });
     }
-    pick_digit(digits, own, search, at);
     cuda::cluster_sync();
-    if (threadIdx.x < kDigits) digits_[threadIdx.x] = 0;
+    if (threadIdx.x < Digits::kCount) tallies_[threadIdx.x] = sum;
+    __syncthreads();
+    if (cuda::warp_id() == 0) {
+      const DigitTallies::Pick pick = tallies_.pick(search, at.passed);
+      const RankRange occur = span.over_warp().ranks(slice.ranking);
+      if (threadIdx.x == 0) {
+        found_ = {search.range.last, at.passed};
+        narrowed_ = {pick.digit < 0 ? RankRange{} : occur.within(digits.ranks(pick.digit)),
+                     pick.passed, pick.mass};
+      }
+    }
     __syncthreads();
   }
 
-  /// Sets `found_` from the list.
   template <class Slice>
-  __device__ __noinline__ void solve(const Scale& shared_scale, const Search& shared_search,
-                                     bool whole) {
-    const Scale scale = shared_scale;
-    const Search search = shared_search;
-    const auto ranking = Slice().ranking;
-    const auto measure = [&](Rank rank) { return search.measure(scale, ranking.value(rank)); };
-    Progress at = progress(search, whole);
-    if (at.mass == 0) at.mass = list.size();
-    const bool lists = whole && search.shortlists() && at.has_at_most(kFewToList, search);
-    if (threadIdx.x == 0) few_count_ = 0, found_ = {search.range.last, at.passed};
-    __syncthreads();
-    while (!lists && !at.has_at_most(kFew, search)) {
-      const Digits digits(at.range, 0);
-      list.for_each_held(at.range, [&](Rank rank) { tally(digits, rank, measure(rank)); });
-      __syncthreads();
-      uint64_t own = 0;
-      if (threadIdx.x < kDigits) own = digits_[threadIdx.x], digits_[threadIdx.x] = 0;
-      pick_digit(digits, own, search, at);
-      __syncthreads();
-      at = narrowed_;
-      if (at.range.empty()) return;
-    }
-
-    list.for_each_held(at.range, [&](Rank rank) {
-      const uint32_t amount = measure(rank);
-      const uint32_t place = amount > 0 ? cuda::take_ticket(few_count_) : kFewToList;
-      if (place < kFewToList) few_[place] = rank, few_measures_[place] = amount;
-    });
-    __syncthreads();
-    // Four neighbouring threads find the running measure at each of the few.
-    const uint32_t count = min_of(few_count_, uint32_t{kFewToList});
-    NGRAMOPS_NO_UNROLL
-    for (uint32_t i = threadIdx.x / 4; i - cuda::lane_id() / 4 < count; i += kSelectThreads / 4) {
-      const Rank rank = few_[min_of(i, count - 1)];
-      uint32_t running = 0;
-#pragma unroll 4
-      for (uint32_t j = threadIdx.x % 4; j < count; j += 4)
-        running += few_[j] <= rank ? few_measures_[j] : 0;
-      running += __shfl_xor_sync(cuda::kAllLanes, running, 1);
-      running += __shfl_xor_sync(cuda::kAllLanes, running, 2);
-      const uint64_t through = at.passed + running;
-      if (threadIdx.x % 4 != 0 || i >= count || search.reaches(through - few_measures_[i]))
-        continue;
-      if (lists) shortlist.ranks[running - 1] = rank;
-      if (search.reaches(through)) found_ = {rank, through, lists};
-    }
-    if (lists && count < search.target && threadIdx.x == 0)
-      found_ = {search.range.last, count, true};
+  __device__ __noinline__ void solve(const Scale& scale, const Search& search, bool whole) {
+    in_list_.solve(list.held(), Slice().ranking, scale, search, progress(search, whole), found_);
   }
 
   BlockTies ties_;
-  uint64_t digits_[kDigits];  ///< Zero between rounds.
-  uint64_t of_warps_[kDigits / cuda::kWarpSize];
+  ListSearch in_list_;
+  DigitTallies tallies_;
   alignas(kSearchAlignment) Progress narrowed_;
   Located found_;
-  Rank few_[kFewToList];
-  uint32_t few_measures_[kFewToList];
-  /// Of each warp: the greatest, and the inverse of the least.
-  Pack<uint32_t, 2> keys_[kSelectWarps];
-  uint32_t few_count_;
+  KeySpan of_warps_[kSelectWarps];
 };
 
 }  // namespace ngramops::detail

@@ -13,6 +13,7 @@ enum class RowKind {
   kTagged,   ///< Float32 probabilities, whose ChunkTags the first pass keeps.
 };
 
+/// Whole warps call `for_each_chunk`, `visit` and `visit_values`.
 template <class T, RowKind Kind = RowKind::kPlain>
 class BlockSlice {
  public:
@@ -62,11 +63,16 @@ class BlockSlice {
   /// The maximum of at least that step's chunk.
   __device__ T noted(int step) const { return notes_[(step >> note_shift_) * kSelectThreads]; }
 
-  /// The first pass, from the first step's chunk on. Calls `body(chunk, uniform)`, and returns the
-  /// maximum.
+  struct Scanned {
+    T best;
+    uint32_t mixed;
+  };
+
+  /// The first pass, from the first step's chunk on. Calls `body(chunk, uniform)`. Its result must
+  /// go to `end_scan`.
   /// A `Roomy` block has too few warps to hide its loads, and the registers to keep one ahead.
   template <bool Roomy, class Body>
-  __device__ T scan(Part next, const Body& body) const {
+  __device__ Scanned scan(Part next, const Body& body) const {
     uint32_t mixed = 0;
     T best = negative_infinity<T>();
     NGRAMOPS_NO_UNROLL
@@ -75,7 +81,7 @@ class BlockSlice {
       const Part chunk = next;
       if (Roomy && step + 1 < steps()) {
         next = row.load(first_of(step + 1));
-        row.prefetch(first_of(step + 2));
+        if (step + 2 < steps()) row.prefetch(first_of(step + 2));
       }
       T top = chunk.max();
       bool uniform = chunk.uniform() && row.holds_chunk(first_of(step));
@@ -90,8 +96,13 @@ class BlockSlice {
       mixed |= uint32_t{!uniform} << note;
       best = max_or_nan(best, top);
     }
-    saved().mixed[threadIdx.x] = mixed;
-    return best;
+    return {best, mixed};
+  }
+
+  /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
+  __device__ static T end_scan(Scanned scanned) {
+    saved().mixed[threadIdx.x] = scanned.mixed;
+    return scanned.best;
   }
 
   /// The high 16 bits of the key of this thread's `n`th best note; all ones if it has fewer.
@@ -110,55 +121,44 @@ class BlockSlice {
     return (from - 1) >> 8;
   }
 
-  /// Calls `body(first, uniform, maximum)` for each chunk whose maximum may pass `wanted`. Lanes
-  /// skip on their own, so a warp takes only as many turns as its busiest lane.
+  /// Calls `body(first, uniform, maximum)` for each chunk whose maximum may pass
+  /// `wanted`. Lanes skip on their own, so a warp takes only as many turns as its busiest lane.
   template <class Wanted, class Body>
   __device__ void for_each_chunk(const Wanted& wanted, const Body& body) const {
-    for (uint32_t flagged = flag(wanted, 0); flagged != 0;) {
-      const int note = take_highest(flagged);  // The last to be read are likeliest to be cached.
-      NGRAMOPS_NO_UNROLL
-      for (int step = note << note_shift_; step < min_of((note + 1) << note_shift_, steps());
-           ++step) {
-        body(first_of(step), is_uniform(note), noted(step));
-      }
-    }
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t from = 0; from < most_steps(); from += kFlags)
+      each_of(flag(wanted, from), from, body);
   }
 
   /// Calls `sink(value, position, count)` for the elements of either range. `count` is 1, or a
   /// whole chunk of equal values, which is not even loaded.
   template <class Sink>
   __device__ void visit(RankRange a, RankRange b, const Sink& sink) const {
-    const ValueRange values_a = ranking.values(a), values_b = ranking.values(b);
-    const auto wanted = [&](float top) { return !(top < values_a.low) | !(top < values_b.low); };
-    const auto read_element = [&](uint32_t position) {
+    const auto takes_whole = [&](T value, uint32_t first) {
+      const RankRange span = span_of(value, first);
+      if (!a.covers(span) && !b.covers(span))
+        return a.within(span).empty() && b.within(span).empty();
+      sink(value, first, int{Part::kSize});
+      return true;
+    };
+    each_hit(ranking.values(a), ranking.values(b), takes_whole, [&](uint32_t position) {
+      if (!row.holds(position)) return;
       const T value = row.at(position);
       const Rank rank = ranking.of(value, position);
       if (a.holds(rank) | b.holds(rank)) sink(value, position, 1);
+    });
+  }
+
+  /// Calls `sink(value, position)` for the elements of either range, whose bounds are values of T.
+  template <class Sink>
+  __device__ void visit_values(ValueRange a, ValueRange b, const Sink& sink) const {
+    const auto read = [&](uint32_t position) {
+      const bool inside = row.holds(position);
+      const T value = row.at(inside ? position : row.begin);
+      const bool in_b = !b.empty() && b.holds(to_float(value));
+      if (inside & (a.holds(to_float(value)) | in_b)) sink(value, position);
     };
-    const auto read_chunk = [&](uint32_t first, bool uniform, T top) {
-      if (uniform) {
-        const RankRange span = span_of(top, first);
-        if (a.covers(span) || b.covers(span)) return sink(top, first, int{Part::kSize});
-        if (a.within(span).empty() && b.within(span).empty()) return;
-      }
-      const Part chunk = row.load(first);
-      uint32_t hits = chunk.hits(values_a);
-      if (!b.empty()) hits |= chunk.hits(values_b);
-      while (hits != 0) {
-        const uint32_t position = first + Part::offset(Part::index_of_hit(take_highest(hits)));
-        if (row.holds(position)) read_element(position);
-      }
-    };
-    if constexpr (Kind == RowKind::kTagged) {
-      const TagSieve sieve(values_a, b.empty() ? values_a : values_b);
-      const uint32_t flagged = flag(wanted, note_shift_) & __funnelshift_lc(~0u, 0, steps());
-      for (uint32_t left = sift(flagged, sieve, read_element); left != 0;) {
-        const int step = take_highest(left);
-        read_chunk(first_of(step), is_uniform(step >> note_shift_), noted(step));
-      }
-    } else {
-      for_each_chunk(wanted, read_chunk);
-    }
+    each_hit(a, b, [](T, uint32_t) { return false; }, read);
   }
 
   /// Of a uniform chunk.
@@ -169,6 +169,8 @@ class BlockSlice {
   }
 
  private:
+  static constexpr int kFlags = 32;
+
   struct Saved {
     struct {
       const T* base;
@@ -185,22 +187,54 @@ class BlockSlice {
     return memory;
   }
   __device__ int notes() const { return (steps() + (1 << note_shift_) - 1) >> note_shift_; }
-  __device__ bool is_uniform(int note) const { return !(saved().mixed[threadIdx.x] >> note & 1); }
   __device__ static ChunkTags& tags(int step) {
     char* const all = cuda::dynamic_shared<char>() + saved().shape.tags_offset;
     return reinterpret_cast<ChunkTags*>(all)[step * kSelectThreads + threadIdx.x];
   }
 
-  /// `1 << shift` bits for each note, which are set if it passes `wanted`.
+  /// A bit for each of kFlags steps `from` that one, which is set if its note passes `wanted`.
   template <class Wanted>
-  __device__ uint32_t flag(const Wanted& wanted, int shift) const {
+  __device__ uint32_t flag(const Wanted& wanted, int from) const {
     uint32_t flagged = 0;
     NGRAMOPS_NO_UNROLL
-    for (int note = 0; note < notes(); ++note) {
-      if (wanted(to_float(notes_[note * kSelectThreads])))
-        flagged |= ((1u << (1 << shift)) - 1) << (note << shift);
-    }
+    for (int i = min_of(steps() - from, int{kFlags}) - 1; i >= 0; --i)
+      flagged = 2 * flagged + wanted(to_float(noted(from + i)));
     return flagged;
+  }
+
+  /// As `for_each_chunk`, for the steps that `flag` gave.
+  ///
+  /// ptxas 13.0 makes a loop that uses an atomic's result yield to other lanes, unless it is in a
+  /// const member function. Without the vote here, those lanes would not wait for it again.
+  template <class Body>
+  __device__ void each_of(uint32_t flagged, int from, const Body& body) const {
+    const uint32_t mixed = saved().mixed[threadIdx.x];
+    while (__any_sync(cuda::kAllLanes, flagged != 0)) {
+      if (flagged == 0) continue;
+      // The last to be read are likeliest to be cached.
+      const int step = from + take_highest(flagged);
+      body(first_of(step), !(mixed >> (step >> note_shift_) & 1), noted(step));
+    }
+  }
+
+  /// Calls `read(position)` for the elements of either range, and for some other positions, which
+  /// may be outside the row. It skips a chunk of one value if `takes_whole(value, first)`.
+  template <class TakesWhole, class Read>
+  __device__ void each_hit(ValueRange a, ValueRange b, const TakesWhole& takes_whole,
+                           const Read& read) const {
+    const auto wanted = [&](float top) { return !(top < a.low) | (!b.empty() & !(top < b.low)); };
+    const auto read_chunk = [&](uint32_t first, bool uniform, T top) {
+      if (uniform && takes_whole(top, first)) return;
+      const Part chunk = row.load(first);
+      uint32_t hits = chunk.hits(a);
+      if (!b.empty()) hits |= chunk.hits(b);
+      while (hits != 0) read(first + Part::offset(Part::index_of_hit(take_highest(hits))));
+    };
+    if constexpr (Kind == RowKind::kTagged) {
+      each_of(sift(flag(wanted, 0), TagSieve(a, b.empty() ? a : b), read), 0, read_chunk);
+    } else {
+      for_each_chunk(wanted, read_chunk);
+    }
   }
 
   /// Calls `read(position)` for the elements of the `flagged` steps that pass the sieve. Returns
@@ -222,14 +256,12 @@ class BlockSlice {
       }
       if (marks.any()) passed |= 1u << step;
     }
-    while (passed != 0) {
+    while (__any_sync(cuda::kAllLanes, passed != 0)) {
+      if (passed == 0) continue;
       const int step = take_highest(passed);
       uint32_t hits = TagSieve::hits(sieve.marks(mine[step * kSelectThreads]));
       if (__popc(hits) > kMostHits) crowded |= 1u << step, hits = 0;
-      while (hits != 0) {
-        const uint32_t position = first_of(step) + TagSieve::offset_of_hit(take_highest(hits));
-        if (row.holds(position)) read(position);
-      }
+      while (hits != 0) read(first_of(step) + TagSieve::offset_of_hit(take_highest(hits)));
     }
     return crowded;
   }

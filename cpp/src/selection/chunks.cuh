@@ -35,6 +35,17 @@ __device__ __forceinline__ uint32_t key_or_nan(T value) {
   return to_float(value) != to_float(value) ? 0 : key_of(value);
 }
 
+/// The least range that holds the same values of `T`.
+template <class T>
+__device__ __forceinline__ ValueRange rounded_inward(ValueRange range) {
+  if constexpr (std::is_same_v<T, Float16>)
+    return {__float2half_ru(range.low), __float2half_rd(range.high)};
+  else if constexpr (std::is_same_v<T, BFloat16>)
+    return {__float2bfloat16_ru(range.low), __float2bfloat16_rd(range.high)};
+  else
+    return range;
+}
+
 /// A lane's part of 2 KiB of a row: four 16-byte packs, a warp's width apart.
 template <class T>
 struct Chunk {
@@ -79,14 +90,18 @@ struct Chunk {
     return differing == 0;
   }
 
-  /// One bit for each element that the range may hold. Its bounds must be values of `T`.
+  /// One bit for each element of the range, whose bounds must be values of `T`, and perhaps for
+  /// others. A NaN passes, and a bound that is NaN stops nothing.
   __device__ uint32_t hits(ValueRange range) const {
     uint32_t bits = 0;
     if constexpr (kPerWord == 1) {
+      // A GPU adds floats twice as fast as it compares them. Its NaNs have no sign, so they pass.
+      const float middle = range.low / 2 + range.high / 2;
+      const float reach = fmaxf(range.high - middle, middle - range.low);
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) {
-        if (range.may_hold((*this)[i])) bits |= 1u << i;
-      }
+      for (int i = kSize - 1; i >= 0; --i)
+        bits = __funnelshift_l(bit_cast<uint32_t>(reach - fabsf((*this)[i] - middle)), bits, 1);
+      bits ^= (1u << kSize) - 1;
     } else {
       const Pair low = twice(range.low), high = twice(range.high);
 #pragma unroll
@@ -156,7 +171,10 @@ struct Chunk {
 
   __device__ static Pair pair_of(uint32_t word) { return reinterpret_cast<const Pair&>(word); }
   __device__ static Pair twice(float value) {
-    return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
+    if constexpr (std::is_same_v<T, BFloat16>)
+      return pair_of(__byte_perm(bit_cast<uint32_t>(value), 0, 0x3232));
+    else
+      return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
   }
 };
 

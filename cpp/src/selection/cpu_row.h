@@ -30,10 +30,9 @@ class CpuRow {
   RankRange candidates(int32_t count);
   void weigh(const Scale& scale, RankRange range);
   Weight total() const { return running_[kOctaves - 1]; }
-  const Spots& spots(const Scale& scale, Weight a, Weight b) {
-    return spots_ = {spot(scale, a), spot(scale, b)};
+  Spots spots(const Scale& scale, Weight a, Weight b) const {
+    return {spot(scale, a), spot(scale, b)};
   }
-  const Spots& last_spots() const { return spots_; }
   Located locate(const Scale& scale, const Search& search);
 
   Shortlist& shortlist() { return shortlist_; }
@@ -60,7 +59,6 @@ class CpuRow {
   RankRange held_[2];
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
   Weight running_[kOctaves];
-  Spots spots_{};
   Shortlist shortlist_;
 };
 

@@ -39,11 +39,12 @@ NGRAMOPS_HOST_DEVICE T value_of_key(uint32_t key) {
   return from_bits<T>(key & kSignBit<T> ? key : key ^ (kSignBit<T> - 1));
 }
 
-/// The values of a range of ranks. A NaN, as a bound or as the value, passes the test.
+/// Inclusive. By default empty.
 struct ValueRange {
-  float low, high;
+  float low = kInfinity, high = -kInfinity;
 
-  NGRAMOPS_HOST_DEVICE bool may_hold(float value) const { return !(value < low) & !(value > high); }
+  NGRAMOPS_HOST_DEVICE bool empty() const { return low > high; }
+  NGRAMOPS_HOST_DEVICE bool holds(float value) const { return (value >= low) & (value <= high); }
 };
 
 template <class T>
@@ -99,7 +100,7 @@ struct Ranking {
   }
 
   NGRAMOPS_HOST_DEVICE ValueRange values(RankRange range) const {
-    if (range.empty()) return {kInfinity, -kInfinity};
+    if (range.empty()) return {};
     return {value(range.last), value(range.first)};
   }
 };

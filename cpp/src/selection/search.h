@@ -3,11 +3,10 @@
 //
 // A back end offers it as a row class (CpuRow, BlockRow) with these members:
 //
-//   survey(...)            reads the row
+//   survey(...)            reads the row; on a GPU, in two halves: scan and conclude
 //   weigh(scale, range)    builds the histogram of those ranks
 //   total()                its weight
 //   spots(scale, a, b)     its bins where the running weight reaches each target
-//   last_spots()           those again
 //   locate(scale, search)  the element itself
 //   shortlist()            the ranks that a search put in order, and room for as many weights
 //   ranking(), id(at)      how ranks are made, and the token at a position
@@ -31,32 +30,6 @@ struct Survey {
   float best;            ///< The maximum, or NaN if the row holds one.
   RankRange candidates;  ///< The first `top_k` ranks are among them.
   Scale scale;           ///< Unless its factor is 0, the whole row has been weighed on it.
-};
-
-/// A bin of the histogram.
-struct Spot {
-  uint32_t bin, multiplier;
-  uint32_t least;  ///< Scale::least_mantissa.
-  int drop;
-  uint64_t mantissas;  ///< Their sum.
-  Weight above;        ///< Of the higher octaves.
-  uint64_t before;     ///< Of its octave's higher bins, before the drop.
-
-  NGRAMOPS_HOST_DEVICE bool holds_one() const { return mantissas < 2 * least; }
-
-  /// The running weight after that much of the bin.
-  NGRAMOPS_HOST_DEVICE Weight through(uint64_t taken) const {
-    return above + ((before + taken * multiplier) >> drop);
-  }
-
-  /// What the bin must add, before the drop, for the running weight to reach `target`.
-  NGRAMOPS_HOST_DEVICE uint64_t lacking(Weight target) const {
-    return ((target - above) << drop) - before;
-  }
-};
-
-struct Spots {
-  Spot a, b;
 };
 
 /// A search by count for at most this many also puts them in order.
@@ -93,6 +66,49 @@ struct Search {
     const Level level = scale.level(value);
     return static_cast<int>(level.bin) == bin ? level.mantissa : bin == kCount;
   }
+};
+
+/// A bin of the histogram.
+struct Spot {
+  uint32_t bin, multiplier;
+  uint32_t least;  ///< Scale::least_mantissa.
+  int drop;
+  uint64_t mantissas;  ///< Their sum.
+  Weight above;        ///< Of the higher octaves.
+  uint64_t before;     ///< Of its octave's higher bins, before the drop.
+
+  NGRAMOPS_HOST_DEVICE bool holds_one() const { return mantissas < 2 * least; }
+
+  /// The running weight after that much of the bin.
+  NGRAMOPS_HOST_DEVICE Weight through(uint64_t taken) const {
+    return above + ((before + taken * multiplier) >> drop);
+  }
+
+  NGRAMOPS_HOST_DEVICE Weight end() const { return through(mantissas); }
+
+  /// The most that the running weight can be through the token that takes it to `target`.
+  NGRAMOPS_HOST_DEVICE Weight most_through(Weight target) const {
+    const Weight heaviest = (uint64_t{least + least / 32 + 1} * multiplier >> drop) + 1;
+    return min_of(target + heaviest, end());
+  }
+
+  /// For that token. The caller gives it a range.
+  NGRAMOPS_HOST_DEVICE Search search(Weight target) const {
+    return {.target = ((target - above) << drop) - before,
+            .mass = mantissas,
+            .bin = static_cast<int>(bin),
+            .multiplier = multiplier,
+            .least = least};
+  }
+
+  /// The running weight through that token, if each one of the bin has this mantissa.
+  NGRAMOPS_HOST_DEVICE Weight through_ties(Weight target, uint32_t each) const {
+    return through(search(target).count_to_reach(0, each) * each);
+  }
+};
+
+struct Spots {
+  Spot a, b;
 };
 
 struct Shortlist {

@@ -45,6 +45,11 @@ struct Fraction {
   NGRAMOPS_HOST_DEVICE Weight share_of(Weight whole) const {
     return high_product(2 * whole, units) + (2 * whole * units != 0);
   }
+
+  /// What a running weight must reach to hold this share, and a token.
+  NGRAMOPS_HOST_DEVICE Weight target_in(Weight whole) const {
+    return max_of<Weight>(share_of(whole), 1);
+  }
 };
 
 enum class Source : uint8_t {
@@ -91,19 +96,24 @@ struct Scale {
            __builtin_fabsf(best * factor) < kLargestOctave;
   }
 
-  /// Values that weigh nothing, NaN among them, sink into an octave that is never read. `spread`,
-  /// below 32, picks their bin there, so that neighbours do not queue for one counter.
+  /// Values that weigh nothing, NaN among them, sink into octaves that are never read. `spread`,
+  /// below 32, picks the bin of those at the very bottom, so that they do not queue for one
+  /// counter.
   template <Source kSource>
   NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread) const {
     if constexpr (kSource == Source::kProbabilities) {
-      const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << kProbabilityShift);
 #ifdef __CUDA_ARCH__
-      // Integer instructions are the scarcer kind. A product that is denormal shifts the mantissa.
-      const float kept = at_least(__saturatef(value), sink);
+      // Integer instructions and comparisons are the scarcer kind. The sink is too small to change
+      // a value that weighs anything, and a product that is denormal shifts the mantissa.
+      const float sink = bit_cast<float>((127 - kOctaves - 26) << 23 | spread << kProbabilityShift);
+      const float kept = __saturatef(value) + sink;
       const auto bits = bit_cast<uint32_t>(kept);
+      uint32_t whole;  // In one instruction, which the compiler would make two.
+      asm("lop3.b32 %0, %1, 0x7fffff, 0x800000, 0xea;" : "=r"(whole) : "r"(bits));
       return {bits >> kProbabilityShift,
-              min_of((bits & 0x7fffff) | 0x800000, bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
+              min_of(whole, bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
 #else
+      const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << kProbabilityShift);
       const auto bits = bit_cast<uint32_t>(min_of(at_least(value, sink), 1.0f));
       const int dropped = max_of(110 - static_cast<int>(bits >> 23), 0);
       return {bits >> kProbabilityShift, ((bits & 0x7fffff) | 0x800000) >> dropped};

@@ -27,11 +27,7 @@ __device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) 
     const T top = chunk.max();
     if (key_or_nan(top) >= best_key) continue;
     best_key = key_or_nan(top);
-    const uint32_t ties = chunk.hits({to_float(top), to_float(top)});
-    const auto first_of = [](uint32_t bits) {
-      return bits ? Part::index_of_hit(lowest_bit(bits)) : ~0u;
-    };
-    position = first + Part::offset(min_of(first_of(ties & 0xffff), first_of(ties & 0xffff0000)));
+    position = first + Part::offset(lowest_bit(chunk.equal(to_float(top))));  // Any, for a NaN.
   }
   return warp_min(uint64_t{best_key} << 32 | position);
 }

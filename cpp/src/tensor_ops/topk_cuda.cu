@@ -120,7 +120,7 @@ __device__ void emit_from_list(RankRange kept, uint32_t k, Rank compared,
   cluster_sync();
   if (cluster_rank() != 0) return;
   Rank* list = gathered.ranks();
-  const uint32_t size = min_of(gathered.size(), uint32_t{BlockList::kCapacity});
+  const uint32_t size = gathered.held().size;
   for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
     list[i] = list[i] <= kept.last ? list[i] & compared : kLastRank;
   }
@@ -169,11 +169,14 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position, launch.grid);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
-  row.template survey<false>(
-      {.top_k = args.k}, [] {},
+  const SurveyPlan plan{.top_k = args.k};
+  row.conclude(
+      plan, row.template scan<false>(plan, [] {}),
       [&](const Survey& survey) {
         if (threadIdx.x == 0) search = {survey.candidates, static_cast<uint64_t>(args.k)};
-      });
+      },
+      [](const Scale&) {});
+  __syncthreads();
   const bool lists = args.k <= kShortlist && !args.by_position;
   for (bool again = lists;; again = false) {
     const Located& found = row.locate(SelectionMemory::get().guessed, search);
