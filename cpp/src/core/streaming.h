@@ -11,9 +11,12 @@ namespace ngramops::detail {
 /// As much as is worth asking for at once.
 inline constexpr int64_t kPrefetchBytes = 1024;
 
-/// For a pass that is about to touch `bytes` at `at`: asks for as many, a page further on. The
-/// processor's own prefetcher stops at each page's end. Addresses past the array do no harm.
+/// For a pass that is about to touch `bytes` at `at`: asks for as many, a page further on.
+/// Intel's own prefetcher stops at each page's end. Addresses past the array do no harm.
 [[gnu::always_inline]] inline void prefetch_ahead(const void* at, int64_t bytes) {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("amd")) return;  // On Zen 4, asking makes a pass up to 1.5 times as long.
+#endif
   const uintptr_t ahead = reinterpret_cast<uintptr_t>(at) + 4096;
 #pragma GCC unroll 16
   for (int64_t line = 0; line < bytes; line += 64)
