@@ -111,6 +111,8 @@ class Tally<SerialTeam> {
       feed(part);
       const LogitTile edited = part;  // A copy that no store can alias stays in registers.
       for (int64_t i = 0; i < count_; ++i) {
+        // Asking a second time saves a quarter on Zen 4, if the logits are not cached.
+        prefetch(logits_ + (first_ + listed_[min_of(i + kEditsAhead, count_ - 1)]) * item_bytes_);
         const auto token = static_cast<int32_t>(first_ + listed_[i]);
         edited.store(token, edited.encode(edit(edited.decode(edited.load(token)),
                                                words_[listed_[i] & word_mask_])));
@@ -119,6 +121,8 @@ class Tally<SerialTeam> {
   }
 
  private:
+  static constexpr int64_t kEditsAhead = 24;
+
   int32_t part_size_;
   uint32_t word_mask_;  ///< Tokens that need no words share a few, which stay in the cache.
   uint32_t *used_, *words_, *listed_;
