@@ -39,30 +39,29 @@ void gather_row(const TableView& table, int64_t id, const Rows& out, int64_t r, 
   }
 }
 
-/// `RequestView::visit` for consecutive tokens of a request of `length`, mapping each only once.
+/// Admits consecutive tokens of a request of `length`, and writes their windows, from `begin` to
+/// `end` of the tile. Each token is mapped only once.
 void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, int64_t length,
-               WindowGroup (*windows)[kMaxOrder / kGroup], int64_t count) {
-  const int64_t live = std::clamp<int64_t>(length - at.index, 0, count);
+               TileWindows& windows, int64_t begin, int64_t end) {
+  const int64_t live = std::clamp<int64_t>(length - at.index, 0, end - begin);
   int32_t behind[kMaxOrder + kTokenTile];  // What each token contributes to those after it.
   for (int back = 1; live > 0 && back < hash.order; ++back) {
     behind[kMaxOrder - back] = hash.value_of(requests.token_before(at, back), back);
   }
   for (int64_t t = 0; t < live; ++t, ++at.index, at.element += requests.token_stride) {
-    const int32_t token = requests.token_before(at, 0);
-    int32_t value = hash.value_of(token, 0);
+    const int32_t token = requests.token_before(at, 0), value = hash.value_of(token, 0);
     behind[kMaxOrder + t] = hash.value_of(token, 1);
-    for (int back = 0; back < hash.order; ++back) {
-      if (back > 0 && value != kStop) value = behind[kMaxOrder + t - back];
-      windows[t][back / kGroup].at[back % kGroup] = value == kStop ? hash.pad : value;
-    }
-    if (!requests.admit(at, token)) windows[t][0].at[0] = kNoToken;
+    windows[0][begin + t] = requests.admit(at, token) ? value : kNoToken;
   }
-  for (int64_t t = live; t < count; ++t) windows[t][0].at[0] = kNoToken;
+  for (int back = 1; back < hash.order; ++back) {
+    std::copy_n(behind + kMaxOrder - back, live, windows[back] + begin);
+  }
+  for (int64_t t = begin + live; t < end; ++t) windows[0][t] = kNoToken;
 }
 
 /// Writes the ids, or the rows, of the tokens from `first` on.
-void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows& windows,
-                 int64_t first, int count) {
+void finish_tile(const NgramArgs& args, const HashView& hash, const HalvesRemainder* remainders,
+                 const TileWindows& windows, int64_t first, int count) {
   const int columns = hash.column_count;
   if (columns == 0) return;
   const Rows& out = args.out;
@@ -70,8 +69,9 @@ void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows&
       !args.gathers && out.dtype == DType::kInt32 && out.fold_count == 0 && out.stride == columns;
   int32_t staged[kTokenTile * kMaxColumns];
   int32_t* ids = direct ? out.row<int32_t>(first) : staged;
-  with_simd_level(
-      [&](auto level) { EmbeddingKernels<level>::hash_tile(hash, windows, count, ids); });
+  with_simd_level([&](auto level) {
+    EmbeddingKernels<level>::hash_tile(hash, remainders, windows, count, ids);
+  });
   if (direct) return;
   for (int t = 0; t < count; ++t) {
     const int32_t* own = ids + t * columns;
@@ -96,6 +96,8 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
     }
   }
   const auto start_of = [&](int64_t b) { return requests.ragged ? starts[b] : b * requests.seq; };
+  HalvesRemainder remainders[kMaxColumns];
+  std::transform(hash.columns, hash.columns + hash.column_count, remainders, HalvesRemainder::of);
   const double per_id = args.gathers ? gather_nanoseconds(args.table) : kNanosecondsPerId;
   parallel_for(requests.total, (hash.column_count + 3) * per_id, [&](int64_t begin, int64_t end) {
     int64_t b = requests.ragged ? std::ranges::upper_bound(starts, begin) - starts.begin() - 1
@@ -110,10 +112,10 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
         const TokenPlace place = b < requests.batch
                                      ? requests.place(b, first + t - start_of(b), first + t)
                                      : TokenPlace{};
-        visit_run(requests, hash, place, place.live ? requests.count(b) : 0, windows + t, stop - t);
+        visit_run(requests, hash, place, place.live ? requests.count(b) : 0, windows, t, stop);
         t = static_cast<int>(stop);
       }
-      finish_tile(args, hash, windows, first, count);
+      finish_tile(args, hash, remainders, windows, first, count);
     }
   });
 }

@@ -4,75 +4,74 @@ namespace ngramops::detail {
 
 namespace {
 
-/// `HashColumn::remainder` from 32-bit products, which vector units have. Each half of the value is
-/// reduced with a quotient that is at most one short.
-struct HalvesRemainder {
-  explicit HalvesRemainder(const HashColumn& column)
-      : modulus(column.modulus),
-        high_weight(column.remainder(uint64_t{1} << 32)),
-        high_reciprocal(
-            static_cast<uint32_t>(high_product(uint64_t{high_weight} << 32, column.reciprocal))),
-        low_reciprocal(static_cast<uint32_t>(column.reciprocal >> 32)) {
-    if ((uint64_t{high_weight} << 32) - uint64_t{high_reciprocal} * modulus >= modulus)
-      ++high_reciprocal;
+/// A tile's windows as they are hashed: `pad` from a stop back, and whole groups.
+struct TileValues {
+  TileValues(const HashView& hash, const TileWindows& windows, int count) {
+    const int32_t pad = hash.pad;
+    int32_t stopped[kTokenTile];
+    for (int t = 0; t < count; ++t) stopped[t] = 0;
+    for (int back = 0; back < hash.groups() * kGroup; ++back) {
+      const int32_t* given = windows[min_of(back, hash.order - 1)];
+      for (int t = 0; t < count; ++t) {
+        stopped[t] |= given[t] == kStop;
+        at[back][t] = stopped[t] ? pad : given[t];
+      }
+    }
   }
 
-  uint32_t operator()(uint64_t value) const {
-    const auto high = static_cast<uint32_t>(value >> 32), low = static_cast<uint32_t>(value);
-    const auto top_half = [](uint32_t a, uint32_t b) {
-      return static_cast<uint32_t>(uint64_t{a} * b >> 32);
-    };
-    const auto settle = [&](uint32_t rest) { return min_of(rest, rest - modulus); };
-    return settle(settle(high * high_weight - top_half(high, high_reciprocal) * modulus) +
-                  settle(low - top_half(low, low_reciprocal) * modulus));
+  uint32_t at[kMaxOrder][kTokenTile];
+};
+
+/// Each token's values combined with one column's factors, before the last remainder.
+struct TileMix {
+  template <bool kXor>
+  void set(const TileValues& values, int count, const FactorGroup* factors, int groups,
+           const HalvesRemainder remainder) {
+    for (int t = 0; t < count; ++t) high[t] = low[t] = 0;
+    for (int g = 0; g < groups; ++g) {
+      const FactorGroup own = factors[g];
+      for (int t = 0; t < count && !kXor && g > 0; ++t) low[t] = remainder(high[t], low[t]);
+      for (int t = 0; t < count; ++t) {
+        uint64_t mixed = (kXor ? uint64_t{high[t]} << 32 : 0) | low[t];
+        for (int j = 0; j < kGroup; ++j) {
+          const uint64_t value = values.at[g * kGroup + j][t];
+          mixed =
+              kXor ? mixed ^ value * own.at[j] : mixed + value * static_cast<uint32_t>(own.at[j]);
+        }
+        high[t] = static_cast<uint32_t>(mixed >> 32);
+        low[t] = static_cast<uint32_t>(mixed);
+      }
+    }
   }
 
-  uint32_t modulus, high_weight, high_reciprocal, low_reciprocal;
+  uint32_t high[kTokenTile], low[kTokenTile];
 };
 
 }  // namespace
 
 template <SimdLevel Level>
-void EmbeddingKernels<Level>::hash_tile(const HashView& hash, const TileWindows& windows, int count,
-                                        int32_t* ids) {
+void EmbeddingKernels<Level>::hash_tile(const HashView& hash, const HalvesRemainder* remainders,
+                                        const TileWindows& windows, int count, int32_t* ids) {
   const int columns = hash.column_count, groups = hash.groups();
-  uint32_t values[kMaxOrder][kTokenTile];
-  for (int j = 0; j < groups * kGroup; ++j) {
-    for (int t = 0; t < count; ++t) values[j][t] = windows[t][j / kGroup].at[j % kGroup];
-  }
-  uint64_t mixed[kTokenTile];
+  const TileValues values(hash, windows, count);
+  TileMix mix;
   for (int c = 0; c < columns; ++c) {
-    const HashColumn column = hash.columns[c];
-    const HalvesRemainder remainder(column);
+    const HalvesRemainder remainder = remainders[c];
     const FactorGroup* factors = hash.factors + c * groups;
-    // The heads of one order differ only in their modulus.
-    const bool repeats = hash.use_xor && c > 0 &&
-                         __builtin_memcmp(factors, factors - groups, groups * sizeof *factors) == 0;
-    for (int g = 0; g < groups && !repeats; ++g) {
-      const FactorGroup own = factors[g];
-      const auto mix = [&](const auto& combine) {
-        for (int t = 0; t < count; ++t) {
-          for (int j = 0; j < kGroup; ++j)
-            mixed[t] = combine(mixed[t], values[g * kGroup + j][t], own.at[j]);
-        }
-      };
-      for (int t = 0; t < count && g == 0; ++t) mixed[t] = 0;
-      if (hash.use_xor) {
-        mix([](uint64_t so_far, uint64_t value, uint64_t factor) {
-          return so_far ^ value * factor;
-        });
-        continue;
-      }
-      for (int t = 0; t < count && g > 0; ++t) mixed[t] = remainder(mixed[t]);
-      mix([](uint64_t so_far, uint64_t value, uint32_t factor) { return so_far + value * factor; });
+    if (!hash.use_xor) {
+      mix.set<false>(values, count, factors, groups, remainder);
+    } else if (c == 0 || __builtin_memcmp(factors, factors - groups, groups * sizeof *factors)) {
+      // The heads of one order differ only in their modulus, and share this.
+      mix.set<true>(values, count, factors, groups, remainder);
     }
-    int32_t own_ids[kTokenTile];
+    const uint32_t offset = hash.columns[c].offset, unused = remainder.modulus == 0 ? ~0u : 0;
+    uint32_t own_ids[kTokenTile];
     for (int t = 0; t < count; ++t) {
-      const auto id = static_cast<int32_t>(column.offset + remainder(mixed[t]));
-      own_ids[t] = static_cast<int32_t>(values[0][t]) == kNoToken || column.modulus == 0 ? -1 : id;
+      own_ids[t] = (offset + remainder(mix.high[t], mix.low[t])) |
+                   (windows[0][t] == kNoToken ? ~0u : unused);
     }
 #pragma GCC unroll 8
-    for (int t = 0; t < count; ++t) ids[t * columns + c] = own_ids[t];
+    for (int t = 0; t < count; ++t) ids[t * columns + c] = static_cast<int32_t>(own_ids[t]);
   }
 }
 
