@@ -29,8 +29,7 @@ class BlockList {
   /// A barrier must follow.
   __device__ void clear() {
     if (threadIdx.x != 0) return;
-    held_[0] = held_[1] = {};
-    own_count_ = others_count_ = size_ = 0;
+    forget();
     shared_out_ = false;
   }
 
@@ -91,11 +90,16 @@ class BlockList {
     return size <= kCapacity;
   }
 
+  __device__ void forget() {
+    held_[0] = held_[1] = {};
+    own_count_ = others_count_ = size_ = 0;
+  }
+
   __device__ void reopen() {
     if (!shared_out_) [[likely]]
       return;
     cuda::cluster_sync();  // Other blocks may still be reading the last list.
-    if (threadIdx.x == 0) own_count_ = others_count_ = size_ = 0, held_[0] = held_[1] = {};
+    if (threadIdx.x == 0) forget();
     __syncthreads();
   }
 

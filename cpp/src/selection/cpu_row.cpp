@@ -115,7 +115,7 @@ Spot CpuRow::spot(const Scale& scale, Weight target) const {
     spot.multiplier = scale.multiplier(spot.bin);
     spot.least = scale.least_mantissa(spot.bin);
     spot.mantissas = bins_[spot.bin];
-    if (spot.through(spot.mantissas) >= target || spot.bin % kBinsPerOctave == 0) return spot;
+    if (spot.end() >= target || spot.bin % kBinsPerOctave == 0) return spot;
     spot.before += spot.mantissas * spot.multiplier;
   }
 }
