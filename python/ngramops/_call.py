@@ -103,17 +103,20 @@ def call(
     unseeded: bool = False,
 ) -> Any:
     """`writes` holds the arguments that the op may write. `unseeded` says that it draws a seed."""
+    like = arguments[op.like]
     torch = sys.modules.get("torch")
     if torch is not None and torch.compiler.is_compiling():
         from ngramops import _torch_compile
 
-        if _torch_compile.is_traced(arguments[op.like]):
+        if _torch_compile.is_traced(like):
             return _torch_compile.call(op, arguments, out, stream, writes, unseeded)
-    framework = framework_of(arguments[op.like])
+    framework = framework_of(like)
     if framework is JAX:
         from ngramops import _jax
 
         return _jax.call(op, arguments, out, stream, writes, unseeded)
+    if op.result is None:
+        return run(op, framework, arguments, None if out is None else (out,), stream)[0]
     return op.pack(run(op, framework, arguments, None if out is None else op.unpack(out), stream))
 
 

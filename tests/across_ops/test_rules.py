@@ -163,6 +163,13 @@ def test_a_tensor_that_requires_grad_is_read_only_without_grad_mode(name):
         assert_same([CPU.get(each) for each in call.effects(arrays, call(arrays))], call.run())
 
 
+def test_a_negated_view_is_refused():
+    negated = torch.tensor([1 + 2j, 3 + 1j]).conj().imag
+    with pytest.raises(ValueError, match=r"cast: x .*resolve_neg"):
+        ngramops.cast(negated, "int32")
+    assert ngramops.cast(negated.resolve_neg(), "int32").tolist() == [-2, -1]
+
+
 @every_op
 def test_an_empty_batch_gives_empty_results(device, name):
     call, full = Call(name, batch=0), Call(name)

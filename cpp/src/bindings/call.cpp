@@ -38,11 +38,11 @@ void Call::fail_type(const char* name, const char* wanted, nb::handle object) co
   fail<DTypeError>(name, " must be ", wanted, ", got ", nb::inst_name(object).c_str());
 }
 
-TensorView Call::view_of(const char* name, nb::handle object, bool written) {
-  Borrowed borrowed;
+Borrowed Call::admit(const char* name, nb::handle object, bool written) {
   try {
-    if (next_ + made_ <= count_) torch_.admit(object, written);
-    borrowed = borrow(object, stream_);
+    Borrowed borrowed = borrow(object, stream_);
+    if (next_ + made_ <= count_) torch_.admit(object, borrowed.view.dtype, written);
+    return borrowed;
   } catch (const DTypeError& error) {
     fail<DTypeError>(name, " ", error.what());
   } catch (const std::invalid_argument& error) {
@@ -58,6 +58,10 @@ TensorView Call::view_of(const char* name, nb::handle object, bool written) {
     }
     fail(name, " cannot be exported through DLPack: ", cause);
   }
+}
+
+TensorView Call::view_of(const char* name, nb::handle object, bool written) {
+  Borrowed borrowed = admit(name, object, written);
   if (written && !borrowed.writable) {
     fail(name, " is written, so it must be writable, got a read-only ",
          nb::inst_name(object).c_str());

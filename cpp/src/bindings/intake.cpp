@@ -1,12 +1,14 @@
 #include "bindings/intake.h"
 
+#include <utility>
+
 namespace ngramops::python {
 namespace {
 
 nb::handle intern(const char* text) { return PyUnicode_InternFromString(text); }
 
-const DLPackExchangeAPI* exchange_api_of(nb::handle object) {
-  const nb::object capsule = nb::getattr(object.type(), names().exchange_api, nb::handle());
+const DLPackExchangeAPI* find_exchange_api(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, names().exchange_api, nb::handle());
   if (!capsule.is_valid() || !PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api"))
     return nullptr;
   const auto* api = static_cast<const DLPackExchangeAPI*>(
@@ -14,6 +16,19 @@ const DLPackExchangeAPI* exchange_api_of(nb::handle object) {
   const bool usable =
       api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
   return usable ? api : nullptr;
+}
+
+/// DLPack lets a consumer keep a type's table. The last type that had one is kept alive here.
+const DLPackExchangeAPI* exchange_api_of(nb::handle object) {
+  static nb::handle last_type;
+  static const DLPackExchangeAPI* last_api = nullptr;
+  const nb::handle type = object.type();
+  if (type.is(last_type)) return last_api;
+  const DLPackExchangeAPI* api = find_exchange_api(type);
+  if (api == nullptr) return nullptr;
+  last_api = api;
+  std::exchange(last_type, type.inc_ref()).dec_ref();
+  return api;
 }
 
 nb::object export_capsule(nb::handle array, std::optional<void*> stream) {
@@ -42,11 +57,8 @@ const Names& names() {
                               intern("__dlpack__"),
                               intern("__dlpack_device__"),
                               intern("torch"),
-                              intern("Tensor"),
                               intern("requires_grad"),
                               intern("is_neg"),
-                              intern("_C"),
-                              intern("_increment_version"),
                               intern("_handle")};
   return interned;
 }
@@ -87,34 +99,6 @@ void* current_stream(const Borrowed& borrowed) {
     throw nb::python_error();
   }
   return stream;
-}
-
-void TorchGuard::admit(nb::handle object, bool written) {
-  if (!tensor_type_.is_valid()) {
-    torch_ = PyDict_GetItem(PyImport_GetModuleDict(), names().torch.ptr());
-    tensor_type_ = torch_.is_valid() ? nb::getattr(torch_, names().tensor, nb::none()) : nb::none();
-  }
-  if (!PyType_Check(tensor_type_.ptr()) ||
-      !PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()))) {
-    return;
-  }
-  if (nb::getattr(object, names().requires_grad).is(Py_True)) {
-    if (written) throw std::invalid_argument("is written, so it must not require grad");
-    if (torch_.attr("is_grad_enabled")().is(Py_True)) {
-      throw std::invalid_argument(
-          "requires grad, and the result would have none; detach it, or use torch.no_grad()");
-    }
-  }
-  if (object.attr(names().is_neg)().is(Py_True)) {
-    throw std::invalid_argument("must hold its values, got a negated view; call resolve_neg()");
-  }
-  if (!written) return;
-  if (!written_.is_valid()) written_ = nb::list();
-  nb::borrow<nb::list>(written_).append(object);
-}
-
-void TorchGuard::finish() const {
-  if (written_.is_valid()) torch_.attr(names().core).attr(names().increment_version)(written_);
 }
 
 }  // namespace ngramops::python

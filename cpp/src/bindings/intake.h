@@ -13,8 +13,7 @@ namespace nb = nanobind;
 
 /// Strings that every call looks up.
 struct Names {
-  nb::handle exchange_api, dlpack, dlpack_device, torch, tensor, requires_grad, is_neg, core,
-      increment_version, handle;
+  nb::handle exchange_api, dlpack, dlpack_device, torch, requires_grad, is_neg, handle;
 };
 const Names& names();
 
@@ -33,19 +32,5 @@ Borrowed borrow(nb::handle array, std::optional<void*> stream);
 
 /// The stream on which the producer is working.
 void* current_stream(const Borrowed& borrowed);
-
-/// What torch's export leaves unchecked. It does nothing unless torch has been imported.
-class TorchGuard {
- public:
-  /// Throws if the object is a tensor whose memory may not be used so. Notes a written one.
-  void admit(nb::handle object, bool written);
-
-  /// Tells autograd that the noted tensors changed.
-  void finish() const;
-
- private:
-  nb::handle torch_;
-  nb::object tensor_type_, written_;
-};
 
 }  // namespace ngramops::python

@@ -1,0 +1,59 @@
+#include "bindings/torch_guard.h"
+
+#include <stdexcept>
+
+#include "bindings/intake.h"
+
+namespace ngramops::python {
+namespace {
+
+/// Kept from the first call that finds torch imported.
+struct Torch {
+  nb::handle module, tensor_type, increment_version;
+} torch;
+
+bool find_torch() {
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), names().torch.ptr());
+  if (!module.is_valid()) return false;
+  nb::object type = nb::getattr(module, "Tensor", nb::none());
+  if (!PyType_Check(type.ptr())) return false;
+  nb::object increment = module.attr("_C").attr("_increment_version");
+  torch = {module.inc_ref(), type.release(), increment.release()};
+  return true;
+}
+
+bool is_tensor(nb::handle array) {
+  return (torch.module.is_valid() || find_torch()) &&
+         PyObject_TypeCheck(array.ptr(), reinterpret_cast<PyTypeObject*>(torch.tensor_type.ptr()));
+}
+
+/// Only these can require grad or be negated views, and each question costs 0.1 µs.
+void check_floats(nb::handle tensor, bool written) {
+  if (nb::getattr(tensor, names().requires_grad).is(Py_True)) {
+    if (written) throw std::invalid_argument("is written, so it must not require grad");
+    if (torch.module.attr("is_grad_enabled")().is(Py_True)) {
+      throw std::invalid_argument(
+          "requires grad, and the result would have none; detach it, or use torch.no_grad()");
+    }
+  }
+  if (tensor.attr(names().is_neg)().is(Py_True)) {
+    throw std::invalid_argument("must hold its values, got a negated view; call resolve_neg()");
+  }
+}
+
+}  // namespace
+
+void TorchGuard::admit(nb::handle array, DType dtype, bool written) {
+  if (!is_tensor(array)) return;
+  const uint8_t kind = to_dlpack(dtype).code;
+  if (kind != kDLInt && kind != kDLUInt && kind != kDLBool) check_floats(array, written);
+  if (!written) return;
+  if (!written_.is_valid()) written_ = nb::list();
+  nb::borrow<nb::list>(written_).append(array);
+}
+
+void TorchGuard::finish() const {
+  if (written_.is_valid()) torch.increment_version(written_);
+}
+
+}  // namespace ngramops::python
