@@ -81,6 +81,21 @@ def test_the_largest_sum_does_not_wrap(device, modulus):
     assert ids.ravel().tolist() == [n * (LARGEST - 1) * LARGEST % modulus for n in range(1, 17)]
 
 
+@pytest.mark.parametrize("bits", range(1, 32))
+def test_remainders_of_the_largest_values_beside_a_multiple(device, rng, bits):
+    moduli = [2 ** (bits - 1), 2**bits - 1, *rng.integers(2 ** (bits - 1), 2**bits, 30).tolist()]
+    cases = [
+        (((2**64 - 1) // modulus - 1 - int(rng.integers(2**32))) * modulus + rest, modulus)
+        for modulus in moduli
+        for rest in (-2, -1, 0, 1, 2, modulus // 2, modulus // 2 + 1)
+    ]
+    values, moduli = zip(*cases, (2**64 - 1, moduli[1]), strict=True)
+    zeros = [0] * len(values)
+    hash = NgramHash([1] * len(values), [[v] for v in values], moduli, combine="xor", offsets=zeros)
+    ids = device.run(ngram_ids, hash, np.ones((1, 1), np.int32))
+    assert ids.ravel().tolist() == [v % m for v, m in zip(values, moduli, strict=True)]
+
+
 def test_stops_by_hand(device):
     digits = NgramHash([3], [[1, 10, 100]], [1000], pad=9, eos_tokens=[2], ignore_tokens=[0])
     ids = device.run(ngram_ids, digits, np.array([[5, 0, 7, 1, 2, 3, -1, 4]]))

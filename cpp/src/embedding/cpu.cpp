@@ -48,10 +48,23 @@ void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, 
   for (int back = 1; live > 0 && back < hash.order; ++back) {
     behind[kMaxOrder - back] = hash.value_of(requests.token_before(at, back), back);
   }
+  int32_t tokens[kTokenTile], absent[kTokenTile];
   for (int64_t t = 0; t < live; ++t, ++at.index, at.element += requests.token_stride) {
-    const int32_t token = requests.token_before(at, 0), value = hash.value_of(token, 0);
-    behind[kMaxOrder + t] = hash.value_of(token, 1);
-    windows[0][begin + t] = requests.admit(at, token) ? value : kNoToken;
+    tokens[t] = requests.token_before(at, 0);
+    absent[t] = !requests.admit(at, tokens[t]);
+  }
+  const auto map = [&](const HashView& by) __attribute__((always_inline)) {
+    for (int64_t t = 0; t < live; ++t) {
+      const int32_t value = by.value_of(tokens[t], 0);
+      behind[kMaxOrder + t] = by.value_of(tokens[t], 1);
+      windows[0][begin + t] = absent[t] ? kNoToken : value;
+    }
+  };
+  if (hash.map_size == 0 && hash.stop_count == 1) {  // The usual hash, as constants that vectorise.
+    const uint32_t stop = *hash.stops;
+    map({.stops = &stop, .stop_count = 1});
+  } else {
+    map(hash);
   }
   for (int back = 1; back < hash.order; ++back) {
     std::copy_n(behind + kMaxOrder - back, live, windows[back] + begin);
@@ -60,8 +73,8 @@ void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, 
 }
 
 /// Writes the ids, or the rows, of the tokens from `first` on.
-void finish_tile(const NgramArgs& args, const HashView& hash, const HalvesRemainder* remainders,
-                 const TileWindows& windows, int64_t first, int count) {
+void finish_tile(const NgramArgs& args, const HashView& hash, const TileWindows& windows,
+                 int64_t first, int count) {
   const int columns = hash.column_count;
   if (columns == 0) return;
   const Rows& out = args.out;
@@ -69,9 +82,8 @@ void finish_tile(const NgramArgs& args, const HashView& hash, const HalvesRemain
       !args.gathers && out.dtype == DType::kInt32 && out.fold_count == 0 && out.stride == columns;
   int32_t staged[kTokenTile * kMaxColumns];
   int32_t* ids = direct ? out.row<int32_t>(first) : staged;
-  with_simd_level([&](auto level) {
-    EmbeddingKernels<level>::hash_tile(hash, remainders, windows, count, ids);
-  });
+  with_simd_level(
+      [&](auto level) { EmbeddingKernels<level>::hash_tile(hash, windows, count, ids); });
   if (direct) return;
   for (int t = 0; t < count; ++t) {
     const int32_t* own = ids + t * columns;
@@ -96,8 +108,6 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
     }
   }
   const auto start_of = [&](int64_t b) { return requests.ragged ? starts[b] : b * requests.seq; };
-  HalvesRemainder remainders[kMaxColumns];
-  std::transform(hash.columns, hash.columns + hash.column_count, remainders, HalvesRemainder::of);
   const double per_id = args.gathers ? gather_nanoseconds(args.table) : kNanosecondsPerId;
   parallel_for(requests.total, (hash.column_count + 3) * per_id, [&](int64_t begin, int64_t end) {
     int64_t b = requests.ragged ? std::ranges::upper_bound(starts, begin) - starts.begin() - 1
@@ -115,7 +125,7 @@ void hash_tokens(const NgramArgs& args, const HashView& hash) {
         visit_run(requests, hash, place, place.live ? requests.count(b) : 0, windows, t, stop);
         t = static_cast<int>(stop);
       }
-      finish_tile(args, hash, remainders, windows, first, count);
+      finish_tile(args, hash, windows, first, count);
     }
   });
 }
