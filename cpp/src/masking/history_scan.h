@@ -24,6 +24,12 @@ struct HistoryScan {
     constexpr int kStep = 32;  // Between the tokens that a member loads together.
     const int32_t count = length - begin;
     const auto place = [&](int32_t n) { return Backwards ? length - 1 - n : begin + n; };
+    if constexpr (kAhead == 1) {
+      for (int32_t n = Team::rank(); n < count; n += Team::size()) {
+        if (wanted(ids + place(n))) visit(place(n), (*this)[place(n)]);
+      }
+      return;
+    }
     int32_t first = Team::rank() / kStep * kStep * kAhead + Team::rank() % kStep;
     for (; first < count; first += kAhead * Team::size()) {
       uint32_t passing = 0;

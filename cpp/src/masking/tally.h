@@ -103,7 +103,8 @@ class Tally<SerialTeam> {
   }
 
   template <class Feed, class Edit>
-  void apply(const LogitTile& tile, const Feed& feed, const Edit& edit) const {
+  [[gnu::always_inline]] void apply(const LogitTile& tile, const Feed& feed,
+                                    const Edit& edit) const {
     for (LogitTile part = tile; part.begin < tile.end; part.begin = part.end) {
       part.end = part.begin + min_of(part_size_, tile.end - part.begin);
       SerialTeam::zero(used_, part_size_ / 32 + 1);
