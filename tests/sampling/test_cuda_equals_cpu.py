@@ -156,10 +156,26 @@ def test_a_token_after_top_p_alone(rng, count, batches, dtype):
     compare(probability_calls(cases), np.exp(logits - 9).astype(dtype), cases, batches)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("count", "batches"), [(42, (42,)), pytest.param(2100, (1, 40, 2100), marks=heavy)], ids=str
+)
+def test_a_limit_trims_the_histogram(rng, count, batches, dtype):
+    """Min-p, or top-k with log-probabilities, ends within a bin or between two."""
+    names, logits = rows_with_awkward_bins()
+    logits = np.tile(logits, 3)  # Long enough for a cluster.
+    cases = Cases(rng, count, names, filters=())
+    cases.filters["top_p"] = np.full(count, 0.999, np.float32)
+    cases.filters["top_k"] = rng.integers(-9000, 9000, count)
+    cases.filters["min_p"] = np.exp(-(rng.uniform(0, 1, count) ** 3)).astype(np.float32)
+    compare(logit_calls(cases), logits.astype(dtype), cases, batches)
+
+
 def test_a_counter_of_the_histogram_may_wrap(rng):
     """That takes 45,000 unequal tokens in one bin and one block, so no block may share a row."""
     names = ["crowded", "flat"]
     cases = Cases(rng, 70, names, ["top_p"])
+    cases.filters["min_p"] = rng.choice(np.float32([0, 0, 0.995, 0.997]), 70)  # Within that bin.
     compare(logit_calls(cases), logit_rows(100_000, np.float32, names), cases, (70,))
 
 

@@ -54,9 +54,9 @@ struct SampleArgs {
       k = state.top_k[slot], p = state.top_p.get(slot);
       job.column = state.next_column(slot);
     } else {
-      k = top_k[b], p = top_p[b];
-      heat = clamp_to(temperature[b], 0.0f, kMaxTemperature);
-      least = clamp_to(min_p[b], 0.0f, 1.0f);
+      // All are asked for before any is used, so that a GPU waits only once.
+      k = top_k[b], p = top_p[b], heat = temperature[b], least = min_p[b];
+      heat = clamp_to(heat, 0.0f, kMaxTemperature), least = clamp_to(least, 0.0f, 1.0f);
       factor = min_of(kLog2E / heat, 3e38f);
     }
     p = clamp_to(p, 0.0f, 1.0f);
@@ -92,16 +92,21 @@ struct SampleArgs {
     return whole;
   }
 
+  /// All of `finish` for Goal::kToken.
+  NGRAMOPS_HOST_DEVICE void store_token(int64_t b, const RowJob& job, int32_t token,
+                                        float value) const {
+    tokens.set(b, token);
+    if (!job.records) return;
+    const bool drawn = token >= 0;
+    state.record(job.slot, job.column, job.seen, token,
+                 drawn ? static_cast<float>(natural_log(value)) : 0);
+    if (drawn) state.top_p.set(job.slot, job.seen.top_p_after(token));
+  }
+
   /// Stores all but the kept set. One thread calls it.
   NGRAMOPS_HOST_DEVICE void finish(int64_t b, const RowJob& job, const Choice& choice) const {
     if (goal == Goal::kKeptSet) return;
-    if (job.records) {
-      const bool drawn = choice.token >= 0;
-      state.record(job.slot, job.column, job.seen, choice.token,
-                   drawn ? static_cast<float>(natural_log(choice.value)) : 0);
-      if (drawn) state.top_p.set(job.slot, job.seen.top_p_after(choice.token));
-    }
-    tokens.set(b, choice.token);
+    store_token(b, job, choice.token, choice.value);
     if (goal != Goal::kTokenAndLogProbs) [[likely]]
       return;
     log_probs.set(b, choice.log_prob);

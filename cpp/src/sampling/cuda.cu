@@ -83,7 +83,7 @@ __device__ Rank choose() {
       __syncthreads();
     }
     if (chooser.task() == Chooser::Task::kWeigh) {
-      Row::weigh(chooser.scale(), chooser.to_weigh());
+      Row::weigh(chooser.scale(), chooser.to_weigh(), chooser.trims());
     } else if (chooser.task() == Chooser::Task::kLocate) {
       const bool draws = chooser.is_drawing();  // Read before the first warp can change it.
       const Located& found = Row::locate(chooser.scale(), chooser.search());
@@ -92,6 +92,28 @@ __device__ Rank choose() {
       return chooser.last();
     }
   }
+}
+
+__device__ bool is_first() { return threadIdx.x == 0 && cluster_rank() == 0; }
+
+/// The rest of the kernel on QuickDraw's routes. The general ending would cost 0.25 µs in branches.
+template <class Row>
+__device__ void end_quickly(const SampleArgs& args) {
+  QuickDraw& quick = Decisions::get().quick;
+  const RowJob& job = Decisions::get().job;
+  const auto store = [&](Rank rank) {
+    const auto ranking = Row::ranking();
+    args.store_token(job.row, job, Row::id(ranking.position(rank)), ranking.value(rank));
+  };
+  if (quick.route() == QuickDraw::Route::kPluck) {
+    cluster_arrive();
+    if (const Rank rank = quick.pluck<Row>(); rank != kLastRank) store(rank);
+  } else {
+    const Rank rank = quick.search<Row>(job.request);
+    cluster_arrive();
+    if (is_first()) store(rank);
+  }
+  cluster_wait();
 }
 
 template <class T, bool Roomy, RowKind Kind = RowKind::kPlain>
@@ -125,7 +147,6 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
   __syncthreads();
   Choice choice;
   bool finishes;
-  const auto is_first = [] { return threadIdx.x == 0 && cluster_rank() == 0; };
   if (job.request.reads_row()) [[likely]] {
     const T top = row.template scan<Roomy>(plan, [&] {
       if (settles) args.draw(b, job);
@@ -138,28 +159,18 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
           if (lane_id() == 0) quick.admit(first.starts_by_weight(), survey.best);
         },
         [&](const Scale& scale) { quick.plan<Row>(job.request, scale, args.caution); });
-    // While the first two warps decide.
-    if (threadIdx.x == 2 * kWarpSize) args.open_slot(job.row, job);
+    // While the last two warps decide.
+    if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.open_slot(job.row, job);
+    if (Roomy && Kind == RowKind::kPlain && job.request.is_plain()) row.warm_cache();
     __syncthreads();
+    if (quick.route() != QuickDraw::Route::kNone) return end_quickly<Row>(args);
     const Chooser& chooser = Decisions::chooser();
-    const auto route = quick.route();
-    Rank rank;
-    if (route == QuickDraw::Route::kPluck) {
-      cluster_arrive();
-      rank = quick.pluck<Row>();
+    Rank rank = choose<Row>();
+    cluster_arrive();
+    finishes = is_first();
+    if (chooser.task() == Chooser::Task::kPluck) {
+      rank = row.pluck(chooser.scale(), chooser.search());
       finishes = rank != kLastRank;
-    } else if (route == QuickDraw::Route::kSearch) {
-      rank = quick.search<Row>(job.request);
-      cluster_arrive();
-      finishes = is_first();
-    } else {
-      rank = choose<Row>();
-      cluster_arrive();
-      finishes = is_first();
-      if (chooser.task() == Chooser::Task::kPluck) {
-        rank = row.pluck(chooser.scale(), chooser.search());
-        finishes = rank != kLastRank;
-      }
     }
     if (finishes || args.goal == Goal::kKeptSet) choice = chooser.choice(row, job.request, rank);
   } else {

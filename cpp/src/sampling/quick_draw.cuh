@@ -163,7 +163,7 @@ class QuickDraw {
   template <class Row>
   __device__ Search search_for(Step step, Weight target, ValueRange values) const {
     Search search = aims_[step].spot.search(target);
-    search.range = Row::ranking().covering(values);
+    search.range = Row::ranking().covering(values), search.wants_rank = step == kDraw;
     return search;
   }
 

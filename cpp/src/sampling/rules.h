@@ -63,6 +63,8 @@ class Chooser {
   NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
   NGRAMOPS_HOST_DEVICE const Scale& scale() const { return scale_; }
   NGRAMOPS_HOST_DEVICE RankRange to_weigh() const { return weighed_; }
+  /// Whether that weighing is the last one again, less some ranks at its end.
+  NGRAMOPS_HOST_DEVICE bool trims() const { return trims_; }
   NGRAMOPS_HOST_DEVICE const Search& search() const {
     static_assert(offsetof(Chooser, search_) == 0, "it must be aligned as the chooser is");
     return search_;
@@ -147,7 +149,8 @@ class Chooser {
     if (weighs) {
       const float factor = kStep == kTopK ? kLog2E : request.factor;
       if ((factor != scale_.factor) | (limit_ != weighed_.last)) [[unlikely]] {
-        scale_ = Scale::around(best_, factor, request.probabilities);
+        trims_ = factor == scale_.factor;
+        if (!trims_) scale_ = Scale::around(best_, factor, request.probabilities);
         weighed_.last = limit_;
         return Task::kWeigh;
       }
@@ -273,6 +276,7 @@ class Chooser {
   int32_t top_k_ = 0;
   int step_ = kNoChoice;
   Task task_ = Task::kNone;
+  bool trims_ = false;
 };
 
 }  // namespace ngramops::detail

@@ -21,6 +21,12 @@ class BlockHistogram {
     store_pack(carries_ + 4 * threadIdx.x, Pack<uint32_t>{});
   }
 
+  /// As `clear`, for that bin and the lower ones.
+  __device__ void clear_through(uint32_t last) {
+    for (uint32_t bin = threadIdx.x; bin <= last; bin += kSelectThreads)
+      sums_[bin] = reinterpret_cast<uint16_t*>(carries_)[bin] = 0;
+  }
+
   __device__ void add(Level level, uint32_t count = 1) {
     level.mantissa *= count;
     carry(level, atomicAdd(sums_ + level.bin, level.mantissa));
@@ -108,6 +114,7 @@ class BlockHistogram {
   }
 
   __device__ Weight total() const { return running_[kOctaves]; }
+  __device__ int blocks() const { return blocks_; }
 
   /// For one warp, each half of which takes a target from 1 to the total. The result lasts until
   /// the next call.

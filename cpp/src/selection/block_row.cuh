@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/cuda/launch.cuh"
+#include "selection/bins.h"
 #include "selection/block_histogram.cuh"
 #include "selection/block_search.cuh"
 
@@ -93,8 +94,8 @@ class BlockRow {
                                : scan_and_add<Roomy, Source::kLogits>(slice, first, scale));
   }
 
-  /// The second half. The first warp of each block passes the Survey to `use`. The second passes
-  /// its scale to `weighed`, which may call `total` and `spots`. A barrier must follow.
+  /// The second half. The last warp of each block passes the Survey to `use`. The one before
+  /// passes its scale to `weighed`, which may call `total` and `spots`. A barrier must follow.
   template <class Use, class Weighed>
   __device__ static void conclude(const SurveyPlan& plan, T top, const Use& use,
                                   const Weighed& weighed) {
@@ -111,10 +112,10 @@ class BlockRow {
       }
     }
     cuda::cluster_sync();
-    const int warp = cuda::warp_id();
-    if (warp > 1) return;
+    if (!concludes()) return;
+    const bool surveys = cuda::warp_id() == kSelectWarps - 1;
     Scale scale = memory().guessed;
-    if (warp == 0 || !plan.probabilities) {  // Their scale does not depend on the row.
+    if (surveys || !plan.probabilities) {  // Their scale does not depend on the row.
       SelectionMemory::Report report;
       if (cuda::lane_id() < cuda::cluster_size())
         report = bit_cast<SelectionMemory::Report>(
@@ -123,8 +124,8 @@ class BlockRow {
       const bool lost = __any_sync(cuda::kAllLanes, report.balance < Balance::kLost);
       const float best = to_float(value_of_key<T>(best_key));
       if (scale.factor == 0 || lost || !scale.adopt(best)) scale.factor = 0;
-      if (warp == 0) {
-        if (threadIdx.x == 0) memory().cluster_best_key = best_key;
+      if (surveys) {
+        if (cuda::lane_id() == 0) memory().cluster_best_key = best_key;
         return use(Survey{best, candidates(best_key, cuda::warp_max(report.bound_key)), scale});
       }
     }
@@ -133,17 +134,38 @@ class BlockRow {
     weighed(scale);
   }
 
-  __device__ __noinline__ static void weigh(const Scale& shared_scale, RankRange range) {
+  /// After `conclude`, whose cluster barrier empties L1. The warps that wait read back the chunks
+  /// of a short slice that a search is likeliest to need.
+  __device__ static void warm_cache() {
+    constexpr int kMostSteps = 3, kNearOctaves = 11;
+    const Slice slice;
+    const Scale& scale = memory().guessed;
+    const bool pays = (cuda::cluster_size() > 1) & (slice.most_steps() <= kMostSteps);
+    if (concludes() | (scale.factor == 0) | !pays) return;
+    const float best = to_float(value_of_key<T>(memory().report.best_key));
+    slice.read_again(scale.probabilities() ? best / (1 << kNearOctaves)
+                                           : best - kNearOctaves / 4.0f * scale.inverse);
+  }
+
+  /// `trims` says that the last weighing had this scale, and a range that ended later.
+  __device__ __noinline__ static void weigh(const Scale& shared_scale, RankRange range,
+                                            bool trims) {
     const Scale scale = shared_scale;
+    const Bins<T> bins{ranking(), scale, range};
+    const bool whole = memory().search.list.holds(range);
+    trims = trims && !whole && histogram().blocks() == cuda::cluster_size();
+    const uint32_t stale = trims ? bins.level(range.last + 1).bin : kBins - 1;
     if (memory().weighed) {
       cuda::cluster_sync();  // Other blocks may still be reading the last histogram.
-      histogram().clear();
+      histogram().clear_through(stale);
       __syncthreads();
     }
-    const bool whole = memory().search.list.holds(range);
     if (whole) {
       memory().search.list.held().for_each(
-          range, [&](Rank rank, uint32_t) { histogram().add(scale.level(ranking().value(rank))); });
+          range, [&](Rank rank, uint32_t) { histogram().add(bins.level(rank)); });
+    } else if (trims) {
+      if (stale >= scale.lowest_bin() && stale == bins.level(range.last).bin)
+        weigh_bin(bins, stale);
     } else {
       weigh_chunks(scale, range.last);
     }
@@ -188,6 +210,9 @@ class BlockRow {
 
   __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
   __device__ static BlockHistogram& histogram() { return memory().histogram; }
+
+  /// The last warps have the least of the row.
+  __device__ static bool concludes() { return cuda::warp_id() >= kSelectWarps - 2; }
 
   /// A loop for each source: one loop with a branch in it spills registers.
   template <bool Roomy, Source kSource>
@@ -238,6 +263,13 @@ class BlockRow {
     // Padding looks like -inf, and a NaN hides the maximum of its chunk.
     if (bound == 0 || bound >= key_of(negative_infinity<T>())) bound = kLastKey;
     return {ranking().first_of_key(best_key), ranking().last_of_key(bound)};
+  }
+
+  __device__ static void weigh_bin(const Bins<T>& bins, uint32_t bin) {
+    Slice().visit(bins.ranks(bin, bin), {}, [&](T value, uint32_t, int count) {
+      const Level level = bins.scale.level(to_float(value));
+      if (level.bin == bin) histogram().add(level, count);
+    });
   }
 
   __device__ static void weigh_chunks(const Scale& scale, Rank limit) {

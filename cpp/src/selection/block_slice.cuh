@@ -130,6 +130,16 @@ class BlockSlice {
       each_of(flag(wanted, from), from, body);
   }
 
+  /// Loads the chunks that reach `least`, if each has its own note. Noting them anew changes
+  /// nothing, but keeps ptxas from dropping the loads.
+  __device__ void read_again(float least) const {
+    for_each_chunk([&](float top) { return top >= least; },
+                   [&](uint32_t first, bool uniform, T) {
+                     if (!uniform)
+                       notes_[(first >> stride_bits_) * kSelectThreads] = row.load(first).max();
+                   });
+  }
+
   /// Calls `sink(value, position, count)` for the elements of either range. `count` is 1, or a
   /// whole chunk of equal values, which is not even loaded.
   template <class Sink>

@@ -44,6 +44,11 @@ class BlockTies {
     const uint32_t through = groups - group + through_[part];
 
     if (needed_ > total) return false;
+    if (!search.wants_rank) {
+      if (threadIdx.x == 0) found.through = reached_;
+      __syncthreads();
+      return true;
+    }
     const auto needed = static_cast<uint32_t>(needed_);
     const uint32_t last = ties.slice.ranking.flip ? total + 1 - needed : needed;
     const uint32_t first = list ? 1 : last;

@@ -43,7 +43,8 @@ struct Search {
   uint64_t mass = 0;  ///< The measure of the whole range, or 0 if that is not known.
   int bin = kCount;   ///< Elements of other bins measure nothing.
   uint32_t multiplier = 1;
-  uint32_t least = 1;  ///< That an element of the bin measures.
+  uint32_t least = 1;      ///< That an element of the bin measures.
+  bool wants_rank = true;  ///< Otherwise only `Located::through` need be set.
 
   RankRange next{};  ///< Where the following search will look: worth fetching in the same pass.
 

@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   row.conclude(
       plan, row.template scan<false>(plan, [] {}),
       [&](const Survey& survey) {
-        if (threadIdx.x == 0) search = {survey.candidates, static_cast<uint64_t>(args.k)};
+        if (lane_id() == 0) search = {survey.candidates, static_cast<uint64_t>(args.k)};
       },
       [](const Scale&) {});
   __syncthreads();
