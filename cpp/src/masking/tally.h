@@ -26,13 +26,16 @@ class Tally {
                              [[maybe_unused]] bool with_words = true)
       : capacity_(capacity_for(tokens, tile_size)),
         part_size_(2 * tokens <= capacity_ ? tile_size : capacity_),
+        slots_a_token_(static_cast<float>(capacity_) / static_cast<float>(part_size_)),
         keys_(scratch.take<uint32_t>(2 * capacity_)) {}
 
   /// The token's word, which starts at 0.
   NGRAMOPS_TEAM uint32_t* word_of(int32_t token) const {
     const uint32_t key = token + 1;
     const bool direct = part_size_ <= capacity_;
-    for (uint32_t slot = direct ? token : key * 0x9e3779b1u;; ++slot) {
+    // The first try keeps tokens in order, so that their logits are mostly edited in order.
+    uint32_t slot = direct ? token : static_cast<uint32_t>(token * slots_a_token_);
+    for (const uint32_t odd_step = (key * 0x9e3779b1u >> 16) | 1;; slot += odd_step) {
       slot &= capacity_ - 1;
       if (direct) Team::set_bits(keys_ + slot, key);
       const uint32_t earlier = direct ? 0 : Team::claim(keys_ + slot, key);
@@ -78,6 +81,7 @@ class Tally {
   }
 
   int32_t capacity_, part_size_;
+  float slots_a_token_;
   uint32_t* keys_;  ///< Tokens plus 1, then as many words.
 };
 
