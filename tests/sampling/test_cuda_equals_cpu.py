@@ -156,6 +156,25 @@ def test_a_token_after_top_p_alone(rng, count, batches, dtype):
     compare(probability_calls(cases), np.exp(logits - 9).astype(dtype), cases, batches)
 
 
+@pytest.mark.parametrize("cut_bin", [300, 3000], ids=["listed", "crowded"])
+def test_the_cut_may_move_the_draw_to_a_later_bin(rng, cut_bin):
+    """Each `uniform` is just past the end of a heavy token, which has a bin to itself."""
+    heavy_tokens = 2.0 ** -np.linspace(6, 8, 9)
+    row = np.concatenate([heavy_tokens, rng.uniform(1, 1.02, cut_bin) * 2.0**-12])
+    running = np.cumsum(np.sort(row.astype(np.float32))[::-1], dtype=np.float64)
+    cases = Cases(rng, 8, ["heavy tokens above one bin"], filters=())
+    last = len(row) - 100
+    cases.filters["top_p"] = np.full(8, (running[last] - 2.0**-13) / running[-1], np.float32)
+    cases.uniform = np.float32(running[:8] / (running[last] - 2.0**-14))
+    pool = np.float32([row])
+    keep, clip = (
+        CPU.run(op, pool[cases.kinds], **arrays, **others)
+        for op, arrays, others in probability_calls(cases)
+    )
+    assert (keep.tolist(), clip.tolist()) == ([*range(1, 9)], [*range(8)])
+    compare(probability_calls(cases), pool, cases, (8,))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("count", "batches"), [(42, (42,)), pytest.param(2100, (1, 40, 2100), marks=heavy)], ids=str
