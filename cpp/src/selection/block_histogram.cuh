@@ -34,12 +34,12 @@ class BlockHistogram {
 
   /// The first pass, with kLogits, does not check for carries. One takes 45,000 tokens in one bin,
   /// and waiting for each sum costs more than weighing those rare rows again: see `Balance`.
-  template <Source kSource, class T>
+  template <Source kSource, bool Roomy = false, class T>
   __device__ void add(const Chunk<T>& chunk, bool uniform, const Scale& scale) {
     const auto level_of = [&](int i) { return scale.level<kSource>(chunk[i], cuda::lane_id()); };
     if (uniform) return add(level_of(0), Chunk<T>::kSize);
-    constexpr int kGroup =
-        kSource == Source::kProbabilities && sizeof(T) == 2 ? 4 : 8;  // Or it spills.
+    // As many in flight as the registers allow.
+    constexpr int kGroup = Roomy ? 16 : kSource == Source::kProbabilities && sizeof(T) == 2 ? 4 : 8;
 #pragma unroll
     for (int first = 0; first < Chunk<T>::kSize; first += kGroup) {
       uint32_t earlier[kGroup], highest = 0;

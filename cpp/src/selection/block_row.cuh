@@ -138,6 +138,7 @@ class BlockRow {
   /// of a short slice that a search is likeliest to need.
   __device__ static void warm_cache() {
     constexpr int kMostSteps = 3, kNearOctaves = 11;
+    static_assert(kMostSteps * sizeof(T) <= kMostNoteBytes);
     const Slice slice;
     const Scale& scale = memory().guessed;
     const bool pays = (cuda::cluster_size() > 1) & (slice.most_steps() <= kMostSteps);
@@ -219,7 +220,7 @@ class BlockRow {
   __device__ static auto scan_and_add(const Slice& slice, const Chunk<T>& first,
                                       const Scale& scale) {
     return slice.template scan<Roomy>(first, [&](const Chunk<T>& chunk, bool uniform) {
-      histogram().template add<kSource>(chunk, uniform, scale);
+      histogram().template add<kSource, Roomy>(chunk, uniform, scale);
     });
   }
 

@@ -130,8 +130,8 @@ class BlockSlice {
       each_of(flag(wanted, from), from, body);
   }
 
-  /// Loads the chunks that reach `least`, if each has its own note. Noting them anew changes
-  /// nothing, but keeps ptxas from dropping the loads.
+  /// Loads the chunks that reach `least`. Each must have a note of its own: noting it anew changes
+  /// nothing, but keeps ptxas from dropping the load.
   __device__ void read_again(float least) const {
     for_each_chunk([&](float top) { return top >= least; },
                    [&](uint32_t first, bool uniform, T) {
@@ -159,14 +159,17 @@ class BlockSlice {
     });
   }
 
-  /// Calls `sink(value, position)` for the elements of either range, whose bounds are values of T.
+  /// Calls `sink(value, position)` for the elements of either range, whose bounds are values of T,
+  /// and seldom for others.
   template <class Sink>
   __device__ void visit_values(ValueRange a, ValueRange b, const Sink& sink) const {
     const auto read = [&](uint32_t position) {
       const bool inside = row.holds(position);
       const T value = row.at(inside ? position : row.begin);
       const bool in_b = !b.empty() && b.holds(to_float(value));
-      if (inside & (a.holds(to_float(value)) | in_b)) sink(value, position);
+      // Only tags let many others through. Without the test, `sink` need not wait for the load.
+      if (inside & ((Kind != RowKind::kTagged) | a.holds(to_float(value)) | in_b))
+        sink(value, position);
     };
     each_hit(a, b, [](T, uint32_t) { return false; }, read);
   }

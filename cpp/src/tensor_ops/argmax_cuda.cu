@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const bool found = to_float(value_of_key<T>(best >> 32)) > -kInfinity;
   if (alone ? lane_id() == 0 : threadIdx.x == 0 && cluster_rank() == 0)
     launch.args.out.ids(r).set(0, found ? int64_t{static_cast<uint32_t>(best) - row.begin} : -1);
-  cluster_wait();
+  if (!alone) cluster_wait();
 }
 
 }  // namespace

@@ -75,18 +75,17 @@ __device__ __forceinline__ uint32_t cluster_id() {
 }
 
 /// A barrier over the cluster, after which its blocks see what each wrote to its own shared memory.
-/// That takes a fraction of the time of `cluster_sync_all_memory`.
+/// That takes a fraction of the time of `cluster_sync_all_memory`. In a launch without clusters it
+/// becomes the block's barrier.
 __device__ __forceinline__ void cluster_sync() {
 #if __CUDA_ARCH__ >= 900
-  if (cluster_size() > 1) {
-    asm volatile(
-        "fence.release.sync_restrict::shared::cta.cluster;\n\t"
-        "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::
-            : "memory");
-    return;
-  }
-#endif
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;\n\t"
+      "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::
+          : "memory");
+#else
   __syncthreads();
+#endif
 }
 
 /// After it they also see each other's writes to global memory, and to other blocks' memory.
@@ -101,16 +100,16 @@ __device__ __forceinline__ void cluster_sync_all_memory() {
 }
 
 /// The two halves of a barrier that orders no memory. A block arrives when it has read the last of
-/// the others' memory, and waits before it exits.
+/// the others' memory, and waits before it exits. Every thread calls both, or neither.
 __device__ __forceinline__ void cluster_arrive() {
 #if __CUDA_ARCH__ >= 900
-  if (cluster_size() > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
 __device__ __forceinline__ void cluster_wait() {
 #if __CUDA_ARCH__ >= 900
-  if (cluster_size() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+  asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
 }
 
