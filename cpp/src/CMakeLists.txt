@@ -12,7 +12,8 @@ target_include_directories(ngramops PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_link_libraries(ngramops PRIVATE Threads::Threads)
 
 if(NGRAMOPS_HAS_CUDA)
-  target_sources(ngramops PRIVATE core/cuda/runtime.cpp ${cuda_sources})
+  target_sources(ngramops PRIVATE ${cuda_sources} core/cuda/fault_mailbox.cpp core/cuda/memory.cpp
+                                  core/cuda/runtime.cpp)
   target_compile_definitions(ngramops PRIVATE NGRAMOPS_WITH_CUDA)
   target_link_libraries(ngramops PRIVATE CUDA::cudart_static)
 else()

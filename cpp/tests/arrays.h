@@ -84,13 +84,13 @@ struct StateArrays {
 
   int64_t slots, max_len;
   I32 tokens{slots, max_len}, end_tokens{slots, 1};
-  I32 lengths{slots}, max_lengths{slots}, top_k{slots}, reset_tokens{slots};
+  I32 lengths{slots}, max_lengths{slots}, top_k{slots}, reset_tokens{slots}, request_counts{slots};
   F32 log_probs{slots, max_len}, cum_log_probs{slots};
   F32 top_p{slots}, initial_top_p{slots}, decay{slots}, top_p_min{slots};
   U8 skip{slots}, finished{slots};
-  DecodeState state{tokens,        log_probs, end_tokens,   lengths, max_lengths,
-                    cum_log_probs, skip,      top_k,        top_p,   initial_top_p,
-                    decay,         top_p_min, reset_tokens, finished};
+  DecodeState state{tokens,        log_probs, end_tokens,   lengths,  max_lengths,
+                    cum_log_probs, skip,      top_k,        top_p,    initial_top_p,
+                    decay,         top_p_min, reset_tokens, finished, request_counts};
 };
 
 template <class Error, class Call>

@@ -121,7 +121,6 @@ TEST_F(Cuda, SelectionEqualsTheCpus) {
 }
 
 TEST_F(Cuda, ACapturedDecodeStepEqualsTheCpus) {
-  trie.prepare(Device::cuda());
   expect_same([&](Copies& put, int64_t vocab) {
     const TensorView logits = put(random_array<F32>({kBatch, vocab}, 97, 0.125));
     const TensorView tokens = put(I32{kBatch}), ends = put(I32{kBatch}), found = put(I32{kBatch});
@@ -135,6 +134,26 @@ TEST_F(Cuda, ACapturedDecodeStepEqualsTheCpus) {
       find_phrases(trie, history, 0, 0, ends, found, context);
     });
   });
+}
+
+TEST_F(Cuda, TheSortIgnoresAnErrorThatTheCallerLeftBehind) {
+  expect_same([&](Copies& put, int64_t vocab) {
+    const TensorView probs = put(random_array<F32>({kBatch, vocab}, 200, 0.005));
+    Copies scratch(probs.device);
+    const TensorView workspace = scratch(U8{plan_top_p(kBatch, vocab).total_bytes});
+    const TensorView out = put(I32{kBatch, vocab});
+    EXPECT_NE(cudaSetDevice(-1), cudaSuccess);
+    top_p_tokens(probs, 0.9f, 0, workspace, out, put.context());
+  });
+  cudaGetLastError();
+}
+
+TEST_F(Cuda, AKernelsFaultIsThrownOnce) {
+  Copies put(Device::cuda());
+  embedding({.weight = put(F32{4, 1})}, put(I32({1}, {9})), put(F32{1, 1}), put.context());
+  EXPECT_ERROR(std::out_of_range, "embedding: ids[0] must be at most 3", raise_pending_errors());
+  EXPECT_NO_THROW(raise_pending_errors());
+  EXPECT_EQ(put.read_back().back(), Bytes(4, 0xff));
 }
 
 TEST_F(Cuda, PageableWeightsMustBePinned) {

@@ -91,7 +91,8 @@ TEST(FilterLogits, AppliesTopKThenTopPThenMinP) {
   EXPECT_EQ(kept_by(kLogShares, {.top_p = 0.5f}), (Ids{1, 3}));
   EXPECT_EQ(kept_by(kLogShares, {.top_k = 2, .top_p = 0.5f}), (Ids{1}));
   EXPECT_EQ(kept_by(kLogShares, {.min_p = 0.6f}), (Ids{1, 3}));
-  EXPECT_EQ(kept_by(kLogShares, {.top_p = F32({1}, {-3})}), (Ids{1}));
+  EXPECT_REFUSED("top_p[0] must be between 0 and 1, got -3",
+                 kept_by(kLogShares, {.top_p = F32({1}, {-3})}));
 }
 
 TEST(FilterLogits, BreaksTiesByLowerId) {

@@ -18,14 +18,15 @@ TEST(Elementwise, AddAndMulAddReachEveryElement) {
               scale = random_array<F32>({size}, 9, 0.3);
     F32 sum{3, size}, fused{3, size};
     add(x, x, sum);
-    mul_add(x, scale, F32({3}, {0, 1, 2}), fused);
+    mul_add(x, scale, x, fused);
     for (int64_t i = 0; i < 3 * size; ++i) {
       ASSERT_EQ(sum.values[i], 2 * x.values[i]) << i;
-      ASSERT_EQ(fused.values[i], std::fma(x.values[i], scale.values[i % size], float(i % 3))) << i;
+      ASSERT_EQ(fused.values[i], std::fma(x.values[i], scale.values[i % size], x.values[i])) << i;
     }
   }
   EXPECT_REFUSED("the size of scale must divide that of x, 4, got 3",
                  mul_add(F32{4}, F32{3}, F32{1}, F32{4}));
+  EXPECT_REFUSED("not broadcast", mul_add(F32{2, 2}, F32{2, 1}, F32{1}, F32{2, 2}));
 }
 
 TEST(Elementwise, IntegersWrapInPlace) {

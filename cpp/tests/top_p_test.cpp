@@ -93,6 +93,16 @@ TEST(DecodeState, StepsUntilAnEndTokenOrTheLength) {
   EXPECT_EQ(arrays.finished.values, (Flags{0, Finished::kEnd, 0}));
 }
 
+TEST(DecodeState, OneSeedForAllSlotsNeedsRequestCounts) {
+  StateArrays arrays(1, 2);
+  arrays.state.request_counts.reset();
+  const F32 probs({1, 2}, {0.5f, 0.5f});
+  EXPECT_REFUSED("state.request_counts",
+                 top_p_step(probs, arrays.state, {}, {}, {.seed = 1}, I32{1}));
+  top_p_step(probs, arrays.state, {}, {}, {.seed = I64({1}, {1})}, I32{1});
+  EXPECT_EQ(arrays.lengths.values, (Ids{1}));
+}
+
 TEST(DecodeState, RecordsBySlot) {
   StateArrays arrays(3, 2);
   record_tokens(arrays.state, I32({3}, {5, 6, -1}), F32({3}, {-1, -2, -3}), I32({3}, {2, -1, 0}));

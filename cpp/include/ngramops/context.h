@@ -3,14 +3,18 @@
 
 #include <stdexcept>
 
+#include "ngramops/tensor.h"
+
 namespace ngramops {
 
-/// Whether indices inside arrays are checked. On CUDA the checks synchronise the stream, and are
-/// skipped while it is being captured.
+/// What an op does about a bad value inside an array: an index outside its table, or a parameter
+/// outside its range.
 enum class ValueChecks {
-  kDefault,  ///< As NGRAMOPS_CHECK says; without it, on for the CPU and off for CUDA.
-  kOn,
-  kOff,
+  /// Unless NGRAMOPS_CHECK says otherwise, the CPU throws before it writes. A kernel gives that row
+  /// NaN and token -1, and the next call on its GPU throws.
+  kDefault,
+  kOn,   ///< CUDA too throws before it writes, which waits for the stream; in a capture, kDefault.
+  kOff,  ///< A bad index makes its row padding, and a bad parameter is clamped.
 };
 
 struct Context {
@@ -18,12 +22,19 @@ struct Context {
   ValueChecks value_checks = ValueChecks::kDefault;
 };
 
-/// An argument has the wrong element type. Other bad arguments throw std::invalid_argument, failed
-/// value checks std::out_of_range, and CUDA failures std::runtime_error.
+/// An argument has the wrong element type. Other bad arguments throw std::invalid_argument, an
+/// index outside its table std::out_of_range, and CUDA failures std::runtime_error.
 class DTypeError : public std::invalid_argument {
  public:
   using std::invalid_argument::invalid_argument;
 };
+
+/// Waits for every GPU that the library has used, and throws for the first bad value that a kernel
+/// found there, unless a call has already done so.
+void raise_pending_errors();
+
+/// The GPU that was current when that managed memory was allocated.
+Device device_of_managed_memory(const void* data);
 
 /// Sets how many threads, the caller included, a CPU op may use: 1 to 1,024.
 void set_num_threads(int count);

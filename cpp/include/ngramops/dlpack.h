@@ -37,8 +37,10 @@ inline TensorView from_dlpack(const DLTensor& tensor) {
   TensorView view;
   view.dtype = from_dlpack(tensor.dtype);
   const DLDeviceType place = tensor.device.device_type;
-  if (place == kDLCUDA || place == kDLCUDAManaged) {
+  if (place == kDLCUDA) {
     view.device = Device::cuda(tensor.device.device_id);
+  } else if (place == kDLCUDAManaged) {
+    view.device = device_of_managed_memory(tensor.data);  // DLPack gives it device_id 0.
   } else if (place != kDLCPU && place != kDLCUDAHost) {
     throw std::invalid_argument("must be on the CPU or a CUDA GPU, got DLPack device type " +
                                 std::to_string(place));

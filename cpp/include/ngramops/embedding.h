@@ -14,8 +14,8 @@ namespace detail {
 struct HashTables;
 }
 
-/// Maps the last n tokens to one table row a column. Immutable; copies share their tables. It must
-/// outlive any CUDA graph that uses it.
+/// Maps the last n tokens to one table row a column. Immutable; copies share their tables. Queued
+/// work and captured graphs keep those that they use alive.
 class NgramHash {
  public:
   enum class Combine { kAdd, kXor };
@@ -57,7 +57,7 @@ class NgramHash {
   int64_t columns() const;
   int64_t num_rows() const;
 
-  /// Uploads the hash now rather than at first use, which must not be during graph capture.
+  /// Uploads the hash now rather than at first use.
   void prepare(Device device) const;
 
  private:

@@ -16,8 +16,8 @@ namespace detail {
 struct TrieTables;
 }
 
-/// A set of token phrases. Immutable; copies share their tables. It must outlive any CUDA graph
-/// that uses it.
+/// A set of token phrases. Immutable; copies share their tables. Queued work and
+/// captured graphs keep those that they use alive.
 class TokenTrie {
  public:
   /// Phrase `i` is `tokens[offsets[i]:offsets[i + 1]]`, up to its first -1. Empty phrases are
@@ -43,7 +43,7 @@ class TokenTrie {
   int64_t num_nodes() const;
   int64_t nbytes() const;
 
-  /// Uploads the trie now rather than at first use, which must not be during graph capture.
+  /// Uploads the trie now rather than at first use.
   void prepare(Device device) const;
 
  private:
@@ -51,7 +51,8 @@ class TokenTrie {
   std::shared_ptr<const detail::TrieTables> tables_;
 };
 
-/// Row `b`'s history is `tokens[rows[b], starts[b]:ends[b]]`; by default, all of row `b`.
+/// Row `b`'s history is `tokens[rows[b], starts[b]:ends[b]]`; by default, all of row `b`. Without
+/// `ends`, negative tokens at the end of a row are padding.
 struct History {
   ConstTensorView tokens{};
   std::optional<ConstTensorView> rows{};

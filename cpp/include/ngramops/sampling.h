@@ -20,7 +20,7 @@ struct SamplingParams {
 };
 
 /// Where a row's draw `u` comes from: `uniform`; else Philox4x32-10 of `seed` and `offset`; else a
-/// fresh seed, which is refused during graph capture.
+/// fresh seed, which is refused during graph capture. Greedy sampling needs none of them.
 struct Randomness {
   std::optional<PerRow<uint64_t>> seed{};
   std::optional<PerRow<uint64_t>> offset{};  ///< Required with a seed: the token's position.

@@ -45,6 +45,9 @@ struct DecodeState {
   TensorView top_p_min{};
   TensorView reset_tokens{};
   TensorView finished{};  ///< uint8
+  /// How many requests each slot has had before its present one. `top_p_step` needs it if one seed
+  /// serves all slots.
+  std::optional<TensorView> request_counts{};
 
   /// Gives every array its value when new.
   void initialize(const Context& context = {}) const;
@@ -53,7 +56,8 @@ struct DecodeState {
   void configure(const Slots& slots, const SlotSettings& settings,
                  const Context& context = {}) const;
 
-  /// Zeroes `finished`, `lengths` and `cum_log_probs`, and restores `initial_top_p`.
+  /// Clears `tokens`, `log_probs`, `finished`, `lengths` and `cum_log_probs`, restores
+  /// `initial_top_p`, and counts the request that the slot held.
   void reset(const Slots& slots, const Context& context = {}) const;
 };
 

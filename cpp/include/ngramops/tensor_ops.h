@@ -13,7 +13,8 @@ namespace ngramops {
 void add(const ConstTensorView& a, const ConstTensorView& b, const TensorView& out,
          const Context& context = {});
 
-/// `x * scale + bias` as one float32 operation. `scale` and `bias` repeat over the flat index.
+/// `x * scale + bias` as one float32 operation. `scale` and `bias` repeat over the flat index:
+/// each has the last dimensions of `x`, or is 1-D and divides a row or holds whole rows.
 void mul_add(const ConstTensorView& x, const ConstTensorView& scale, const ConstTensorView& bias,
              const TensorView& out, const Context& context = {});
 

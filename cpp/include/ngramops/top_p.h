@@ -41,8 +41,8 @@ struct TopPOptions {
   std::optional<TensorView> workspace{};  ///< Contiguous uint8. Required by kSort.
 };
 
-// `probs` is `[batch, vocab]`. A token weighs `floor(min(prob, 1) * 2^40)`, so rows need not sum to
-// 1. A row with a NaN, or with nothing positive, gives -1.
+// `probs` is `[batch, vocab]`. A token weighs `floor(prob * 2^40)`. Rows need not sum to 1, but the
+// largest entry of each must be from 2^-26 to 1. A row with a NaN, or nothing positive, gives -1.
 
 void sample_top_p(const ConstTensorView& probs, const PerRow<float>& top_p,
                   const PerRow<int64_t>& top_k, const TopPOptions& options,

@@ -6,15 +6,19 @@
 #include <new>
 
 #include "bindings/call.h"
-#include "core/cuda/runtime.h"
+#include "core/cuda/memory.h"
 
 namespace ngramops::python {
 namespace {
 
+using detail::cuda::Memory;
+using detail::cuda::Stream;
+
 constexpr const char* kName = "Array";
 constexpr std::align_val_t kAlignment{64};  // JAX copies anything less aligned.
 
-/// Contiguous. On CUDA it is allocated, written and freed on one stream.
+/// Contiguous. On CUDA it is written on one stream, and lasts until that stream and those of its
+/// consumers have done what they were given while they held it.
 struct Array {
   Array(const std::vector<int64_t>& shape, std::string_view dtype, int device, uintptr_t handle)
       : stream{kName, device, reinterpret_cast<void*>(handle)} {
@@ -31,16 +35,22 @@ struct Array {
     view.set_contiguous_strides();
     if (device < 0) {
       view.data = operator new(bytes, kAlignment);
-      memory.reset(view.data, [](void* data) { operator delete(data, kAlignment); });
+      on_host.reset(view.data, [](void* data) { operator delete(data, kAlignment); });
     } else {
-      view.data = detail::cuda::allocate_async(stream, std::max<size_t>(bytes, 1));
-      memory.reset(view.data, [on = stream](void* data) { detail::cuda::release_async(on, data); });
+      on_gpu.reset(new Memory(kName, device, bytes), [writer = stream](const Memory* memory) {
+        memory->end_last_use(writer);
+        delete memory;
+      });
+      view.data = on_gpu->data();
+      on_gpu->begin_use(stream);
+      if (detail::cuda::is_capturing(stream)) on_gpu->end_use(stream);
     }
   }
 
   TensorView view;
-  detail::cuda::Stream stream;
-  std::shared_ptr<void> memory;
+  Stream stream;
+  std::shared_ptr<void> on_host;
+  std::shared_ptr<const Memory> on_gpu;
 };
 
 DLDevice dlpack_device(Device device) {
@@ -52,14 +62,19 @@ nb::tuple shape_of(const TensorView& view) {
 }
 
 template <class Managed>
-nb::object export_as(const Array& array) {
+nb::object export_as(const Array& array, std::optional<Stream> reader) {
   constexpr bool kVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
   static constexpr const char* kCapsule = kVersioned ? "dltensor_versioned" : "dltensor";
   struct Export {
+    ~Export() {
+      if (reader) array.on_gpu->end_last_use(*reader);
+    }
+
     Array array;
+    std::optional<Stream> reader;
     Managed managed{};
   };
-  auto* held = new Export{array};
+  auto* held = new Export{array, reader};
   TensorView& view = held->array.view;
   if constexpr (kVersioned) held->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
   held->managed.dl_tensor = {
@@ -82,13 +97,14 @@ nb::object export_array(const Array& array, nb::handle stream, nb::handle max_ve
     throw nb::buffer_error("an ngramops array is exported only in place, on its own device");
   }
   const auto consumer = stream.is_none() ? 0 : nb::cast<intptr_t>(stream);
-  if (array.view.device.is_cuda() && consumer != -1) {
-    detail::cuda::wait_for({kName, own.device_id, reinterpret_cast<void*>(consumer)},
-                           array.stream.handle);
+  std::optional<Stream> reader;
+  if (array.on_gpu && consumer != -1) {
+    reader = {kName, own.device_id, reinterpret_cast<void*>(consumer)};
+    detail::cuda::wait_for(*reader, array.stream.handle);
   }
   return max_version.is_none() || nb::cast<int>(max_version[0]) < 1
-             ? export_as<DLManagedTensor>(array)
-             : export_as<DLManagedTensorVersioned>(array);
+             ? export_as<DLManagedTensor>(array, reader)
+             : export_as<DLManagedTensorVersioned>(array, reader);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ void Call::fail_type(const char* name, const char* wanted, nb::handle object) co
 Borrowed Call::admit(const char* name, nb::handle object, bool written) {
   try {
     Borrowed borrowed = borrow(object, stream_);
-    if (next_ + made_ <= count_) torch_.admit(object, borrowed.view.dtype, written);
+    if (next_ + made_ <= count_) torch_.admit(object, borrowed, written);
     return borrowed;
   } catch (const DTypeError& error) {
     fail<DTypeError>(name, " ", error.what());

@@ -82,6 +82,10 @@ Borrowed borrow(nb::handle array, std::optional<void*> stream) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
     const auto* managed = static_cast<const DLManagedTensorVersioned*>(
         PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (managed->version.major > DLPACK_MAJOR_VERSION) {  // Its other fields may have moved.
+      throw std::invalid_argument("must use DLPack 1, got major version " +
+                                  std::to_string(managed->version.major));
+    }
     const bool writable =
         !(managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED));
     return {from_dlpack(managed->dl_tensor), writable, nullptr, std::move(capsule)};

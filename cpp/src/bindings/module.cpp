@@ -21,6 +21,8 @@ NB_MODULE(_native, module) {
     set_num_threads(python::Call("set_num_threads", arguments).read<int32_t>("count"));
   });
   module.def("get_num_threads", get_num_threads);
+  module.def("raise_pending_errors", raise_pending_errors,
+             nb::call_guard<nb::gil_scoped_release>());
   module.def("simd_level", simd_level);
   module.def("built_with_cuda", built_with_cuda);
   module.def("cuda_device_count", cuda_device_count);

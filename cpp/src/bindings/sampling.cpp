@@ -62,6 +62,7 @@ DecodeState read_state(Call& call, StateFields written) {
   state.top_p_min = field("state.top_p_min");
   state.reset_tokens = field("state.reset_tokens");
   state.finished = field("state.finished");
+  state.request_counts = field("state.request_counts");
   return state;
 }
 

@@ -1,8 +1,7 @@
 #include "bindings/torch_guard.h"
 
+#include <cstdio>
 #include <stdexcept>
-
-#include "bindings/intake.h"
 
 namespace ngramops::python {
 namespace {
@@ -10,6 +9,7 @@ namespace {
 /// Kept from the first call that finds torch imported.
 struct Torch {
   nb::handle module, tensor_type, increment_version;
+  bool supported;
 } torch;
 
 bool find_torch() {
@@ -18,7 +18,10 @@ bool find_torch() {
   nb::object type = nb::getattr(module, "Tensor", nb::none());
   if (!PyType_Check(type.ptr())) return false;
   nb::object increment = module.attr("_C").attr("_increment_version");
-  torch = {module.inc_ref(), type.release(), increment.release()};
+  std::pair version(0, 0);
+  std::sscanf(nb::str(module.attr("__version__")).c_str(), "%d.%d", &version.first,
+              &version.second);
+  torch = {module.inc_ref(), type.release(), increment.release(), version >= std::pair(2, 10)};
   return true;
 }
 
@@ -41,11 +44,28 @@ void check_floats(nb::handle tensor, bool written) {
   }
 }
 
+/// A slice of a tensor with no memory, such as a DTensor, has its offset as its address. Real
+/// addresses are seldom that low, so torch is seldom asked.
+void check_storage(nb::handle tensor, const TensorView& view) {
+  const auto address = reinterpret_cast<uintptr_t>(view.data);
+  if (address >> 44 != 0 || view.size() == 0) return;
+  if (address == nb::cast<uintptr_t>(tensor.attr("storage_offset")()) * dtype_size(view.dtype)) {
+    throw std::invalid_argument(std::string("must hold data, got a ") +
+                                nb::inst_name(tensor).c_str() + " with no memory of its own");
+  }
+}
+
 }  // namespace
 
-void TorchGuard::admit(nb::handle array, DType dtype, bool written) {
+void TorchGuard::admit(nb::handle array, const Borrowed& borrowed, bool written) {
   if (!is_tensor(array)) return;
-  const uint8_t kind = to_dlpack(dtype).code;
+  // Only the exchange API tells the current stream.
+  if (!torch.supported || borrowed.exchange == nullptr) {
+    throw std::invalid_argument(std::string("needs torch 2.10 or later, got a tensor of torch ") +
+                                nb::str(torch.module.attr("__version__")).c_str());
+  }
+  check_storage(array, borrowed.view);
+  const uint8_t kind = to_dlpack(borrowed.view.dtype).code;
   if (kind != kDLInt && kind != kDLUInt && kind != kDLBool) check_floats(array, written);
   if (!written) return;
   if (!written_.is_valid()) written_ = nb::list();

@@ -1,18 +1,14 @@
 // What torch's export leaves unchecked. It does nothing unless torch has been imported.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
-#include "ngramops/tensor.h"
+#include "bindings/intake.h"
 
 namespace ngramops::python {
-
-namespace nb = nanobind;
 
 class TorchGuard {
  public:
   /// Throws if the array is a tensor whose memory may not be used so. Notes a written one.
-  void admit(nb::handle array, DType dtype, bool written);
+  void admit(nb::handle array, const Borrowed& borrowed, bool written);
 
   /// Tells autograd that the noted tensors changed.
   void finish() const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "core/settings.h"
 
@@ -83,6 +84,7 @@ Floats Checker::float32_output(const char* name, const TensorView& view, Dim siz
 
 Floats Checker::per_row(const char* name, const PerRow<float>& value, float low, float high) {
   if (value.array) {
+    has_row_arrays_ = true;
     input(name, *value.array, kFloatTypes | DType::kFloat64, {"batch"});
     return as_floats(*value.array);
   }
@@ -94,6 +96,7 @@ Floats Checker::per_row(const char* name, const PerRow<float>& value, float low,
 
 Ints Checker::per_row(const char* name, const PerRow<int64_t>& value, int64_t low, TypeSet types) {
   if (value.array) {
+    has_row_arrays_ = true;
     input(name, *value.array, types, {"batch"});
     return as_ints(*value.array);
   }
@@ -103,6 +106,7 @@ Ints Checker::per_row(const char* name, const PerRow<int64_t>& value, int64_t lo
 
 Ints Checker::row_indices(const char* name, const std::optional<ConstTensorView>& view,
                           const char* table, int64_t limit) {
+  has_row_arrays_ |= view.has_value();
   if (view) return index_input(name, *view, "batch");
   if (size("batch") > limit) {
     fail("without ", name, ", ", table, " must have at least batch=", size("batch"), " rows, got ",
@@ -127,37 +131,25 @@ int64_t Checker::size(const char* dim) const {
   return binding->size;
 }
 
-bool Checker::checks_values() const {
-  ValueChecks mode = context_.value_checks;
-  if (mode == ValueChecks::kDefault) mode = settings().value_checks;
-  if (mode == ValueChecks::kDefault) return !device_.is_cuda();
-  return mode == ValueChecks::kOn && !capturing();
+ValueChecks Checker::value_checks() const {
+  const ValueChecks asked = context_.value_checks;
+  return asked == ValueChecks::kDefault ? settings().value_checks : asked;
 }
 
-Ints Checker::fetch(const Ints& values, int64_t count) {
-  if (!values.is_array()) return values;
-  const DType dtype = values.kind == Ints::Kind::kInt64  ? DType::kInt64
-                      : values.kind == Ints::Kind::kByte ? DType::kUInt8
-                                                         : DType::kInt32;
-  ConstTensorView view(values.data, dtype, {count});
-  view.strides[0] = values.stride;
-  Ints copy = values;
-  copy.data = fetch_bytes(view);
-  return copy;
+bool Checker::checks_first() const {
+  if (!device_.is_cuda()) return value_checks() != ValueChecks::kOff;
+  return value_checks() == ValueChecks::kOn && !capturing();
 }
 
-Rows Checker::fetch(const ConstTensorView& ids) {
-  Rows copy = as_single_elements(ids);
-  copy.data = fetch_bytes(ids);
-  return copy;
+FaultLog Checker::fault_log() const {
+  const bool reports = device_.is_cuda() && value_checks() != ValueChecks::kOff;
+  return reports ? cuda::fault_log(stream()) : FaultLog{};
 }
 
-void* Checker::fetch_bytes(const ConstTensorView& view) {
-  if (!device_.is_cuda() || view.size() == 0) return const_cast<void*>(view.data);
-  const Footprint print = footprint_of(view);
-  auto& bytes = fetched_.emplace_back(print.end - print.begin);
-  cuda::download(stream(), reinterpret_cast<const void*>(print.begin), bytes.data(), bytes.size());
-  return bytes.data() + (reinterpret_cast<uintptr_t>(view.data) - print.begin);
+void Checker::begin_use(const cuda::Memory& memory) {
+  if (in_use_) fail<std::logic_error>("too many prepared objects");
+  memory.begin_use(stream());
+  in_use_ = &memory;
 }
 
 void Checker::check_array(const char* name, const ConstTensorView& view, TypeSet types,
@@ -166,7 +158,7 @@ void Checker::check_array(const char* name, const ConstTensorView& view, TypeSet
   check_shape(name, view, shape);
   if (argument_count_ == 0) {
     device_ = view.device;
-    if (device_.is_cuda()) cuda::require_support(op_);
+    if (device_.is_cuda()) cuda::begin_call(op_, device_.index);
   } else if (view.device != device_) {
     fail(name, " must be on ", device_, ", as ", arguments_[0].name, " is, got ", view.device);
   }

@@ -5,9 +5,8 @@
 #include <initializer_list>
 #include <limits>
 #include <span>
-#include <vector>
 
-#include "core/cuda/runtime.h"
+#include "core/cuda/memory.h"
 #include "core/errors.h"
 #include "core/footprint.h"
 #include "core/views.h"
@@ -105,25 +104,25 @@ class Checker {
   Ints row_indices(const char* name, const std::optional<ConstTensorView>& view, const char* table,
                    int64_t limit);
 
+  /// Whether any of those parameters or rows has been an array.
+  bool has_row_arrays() const { return has_row_arrays_; }
+
   void require_range(const char* name, int64_t value, int64_t low, int64_t high = kNoLimit) const;
 
   /// Binds a size that no array has set.
   void bind(const char* dim, int64_t size, const char* source);
   int64_t size(const char* dim) const;
 
-  /// Whether values inside arrays are to be checked, which only the functions below do.
-  bool checks_values() const;
+  /// Whether the values inside arrays are checked before the op runs, by `check_values`.
+  bool checks_first() const;
 
-  /// The first `count` values, readable on the host for as long as the checker lives.
-  Ints fetch(const Ints& values, int64_t count);
-  Rows fetch(const ConstTensorView& ids);
+  /// Where the op's kernel reports bad values.
+  FaultLog fault_log() const;
 
-  /// Throws std::out_of_range unless `low <= value <= high`.
-  void require_value(const char* name, int64_t place, int64_t value, int64_t low,
-                     int64_t high) const {
-    if (value >= low && value <= high) return;
-    fail<std::out_of_range>(name, "[", place, "] must be ", value < low ? "at least " : "at most ",
-                            value < low ? low : high, ", got ", value);
+  /// The call's kernel reads `memory`, and `dispatch` calls `end_use` once it is launched.
+  void begin_use(const cuda::Memory& memory);
+  void end_use() const {
+    if (in_use_) in_use_->end_use(stream());
   }
 
   template <class Error = std::invalid_argument, class... Parts>
@@ -157,16 +156,17 @@ class Checker {
                                const Shape& shape) const;
   void record(const char* name, const ConstTensorView& view, bool written, bool in_place);
   const Binding* find(const char* dim) const;
-  void* fetch_bytes(const ConstTensorView& view);
+  ValueChecks value_checks() const;
 
   const char* op_;
   Context context_;
   Device device_;
+  bool has_row_arrays_ = false;
   int binding_count_ = 0;
   int argument_count_ = 0;
   Binding bindings_[kMaxBindings];
   Argument arguments_[kMaxArguments];
-  std::vector<std::vector<char>> fetched_;
+  const cuda::Memory* in_use_ = nullptr;
 };
 
 }  // namespace ngramops::detail

@@ -5,35 +5,30 @@
 namespace ngramops::detail {
 
 DeviceCopies::~DeviceCopies() {
-  for (int device = 0; device < cuda::kMaxDevices; ++device) {
-    if (void* copy = copies_[device]) cuda::release(device, copy);
-  }
+  for (const auto& copy : copies_) delete copy.load();
 }
 
-const std::byte* DeviceCopies::prepare(const char* op, std::span<const std::byte> bytes,
-                                       Device device) const {
-  if (!device.is_cuda()) return bytes.data();
-  cuda::require_device(op, device.index);
-  std::atomic<void*>& copy = copies_[device.index];
+void DeviceCopies::prepare(const char* op, Device device) const {
+  if (!device.is_cuda()) return;
+  cuda::begin_call(op, device.index);
+  copy_on(op, device.index);
+}
+
+const std::byte* DeviceCopies::find(Checker& check) const {
+  if (!check.device().is_cuda()) return host_->data();
+  const cuda::Memory& copy = copy_on(check.op(), check.device().index);
+  check.begin_use(copy);
+  return static_cast<const std::byte*>(copy.data());
+}
+
+const cuda::Memory& DeviceCopies::copy_on(const char* op, int device) const {
+  cuda::require_device(op, device);
+  std::atomic<cuda::Memory*>& copy = copies_[device];
   if (copy == nullptr) {
     const std::lock_guard lock(uploading_);
-    if (copy == nullptr) copy = cuda::upload(op, device.index, bytes.data(), bytes.size());
+    if (copy == nullptr) copy = new cuda::Memory(op, device, host_->size(), {host_, host_->data()});
   }
-  return static_cast<const std::byte*>(copy.load());
-}
-
-const std::byte* DeviceCopies::find(const Checker& check, const char* argument,
-                                    std::span<const std::byte> bytes) const {
-  const Device device = check.device();
-  if (device.is_cuda()) {
-    cuda::require_device(check.op(), device.index);
-    if (copies_[device.index] == nullptr && check.capturing()) {
-      check.fail<std::runtime_error>(argument, " is not on ", device,
-                                     " yet and cannot be uploaded during graph capture; call ",
-                                     argument, ".prepare(device) first");
-    }
-  }
-  return prepare(check.op(), bytes, device);
+  return *copy;
 }
 
 }  // namespace ngramops::detail

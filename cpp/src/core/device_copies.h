@@ -1,17 +1,18 @@
-// The per-GPU copies of a prepared object's tables.
+// The bytes of a prepared object's tables, on the host and on each GPU that uses them.
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
-#include <span>
+#include <vector>
 
-#include "core/cuda/runtime.h"
+#include "core/cuda/memory.h"
 
 namespace ngramops::detail {
 
 class Checker;
 
-/// Uploads `bytes`, which must outlive this object, at most once for each GPU. Thread-safe.
+/// Uploads the bytes at most once for each GPU. Thread-safe.
 class DeviceCopies {
  public:
   DeviceCopies() = default;
@@ -19,17 +20,22 @@ class DeviceCopies {
   DeviceCopies& operator=(const DeviceCopies&) = delete;
   ~DeviceCopies();
 
-  /// Where `bytes` are on `device`.
-  const std::byte* prepare(const char* op, std::span<const std::byte> bytes, Device device) const;
+  /// The owner fills them before it uses any other member.
+  std::vector<std::byte>& host() { return *host_; }
+  const std::vector<std::byte>& host() const { return *host_; }
 
-  /// The same for the device of a call. An upload cannot be captured, so during capture a first
-  /// use is refused, naming `argument`.
-  const std::byte* find(const Checker& check, const char* argument,
-                        std::span<const std::byte> bytes) const;
+  /// Starts the upload, if `device` is a GPU that has no copy.
+  void prepare(const char* op, Device device) const;
+
+  /// Where the device of a call reads the bytes. They stay there until its kernel has run.
+  const std::byte* find(Checker& check) const;
 
  private:
+  const cuda::Memory& copy_on(const char* op, int device) const;
+
+  std::shared_ptr<std::vector<std::byte>> host_ = std::make_shared<std::vector<std::byte>>();
   mutable std::mutex uploading_;
-  mutable std::atomic<void*> copies_[cuda::kMaxDevices] = {};
+  mutable std::atomic<cuda::Memory*> copies_[cuda::kMaxDevices] = {};
 };
 
 }  // namespace ngramops::detail

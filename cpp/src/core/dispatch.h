@@ -8,7 +8,10 @@ namespace ngramops::detail {
 template <class Args>
 void dispatch(const Checker& check, const Args& args) {
 #ifdef NGRAMOPS_WITH_CUDA
-  if (check.device().is_cuda()) return run_cuda(args, check.stream());
+  if (check.device().is_cuda()) {
+    run_cuda(args, check.stream());
+    return check.end_use();
+  }
 #else
   static_cast<void>(check);  // It has refused CUDA arrays.
 #endif

@@ -2,14 +2,24 @@
 #pragma once
 
 #include "core/cuda/runtime.h"
+#include "core/serial_team.h"
 #include "core/thread_pool.h"
 
 namespace ngramops::detail {
 
+/// One thread calls `body(item)`.
 template <class Body>
 struct ForEach {
   int64_t count;
   Body body;
+};
+
+/// One team calls `body.run<Team>(item)`, which takes about `nanoseconds_each` on the CPU.
+template <class Body>
+struct ForEachTeam {
+  int64_t count;
+  Body body;
+  double nanoseconds_each;
 };
 
 template <class Body>
@@ -19,8 +29,17 @@ void run_cpu(const ForEach<Body>& args) {
   });
 }
 
+template <class Body>
+void run_cpu(const ForEachTeam<Body>& args) {
+  parallel_for(args.count, args.nanoseconds_each, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) args.body.template run<SerialTeam>(i);
+  });
+}
+
 /// Defined in cuda/for_each.cuh, and instantiated by the family that has the functor.
 template <class Body>
 void run_cuda(const ForEach<Body>& args, cuda::Stream stream);
+template <class Body>
+void run_cuda(const ForEachTeam<Body>& args, cuda::Stream stream);
 
 }  // namespace ngramops::detail

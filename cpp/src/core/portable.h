@@ -11,6 +11,13 @@
 #define NGRAMOPS_HOST_DEVICE [[gnu::always_inline]] inline
 #endif
 
+// For what runs only after a mistake, and should cost its caller no registers.
+#ifdef __CUDACC__
+#define NGRAMOPS_COLD __host__ __device__ __noinline__
+#else
+#define NGRAMOPS_COLD [[gnu::cold]]
+#endif
+
 // For templates over a team, of which a CUDA file instantiates only the device form.
 #ifdef __CUDACC__
 #define NGRAMOPS_TEAM __device__ __forceinline__

@@ -43,12 +43,14 @@ struct NgramArgs {
   Rows out{};
   bool gathers = false;
   TableView table{};
+  FaultLog log{};
 };
 
 struct EmbeddingArgs {
-  Rows ids;  ///< One a row.
+  Lookups lookups;
   TableView table;
   Rows out;
+  FaultLog log;
 };
 
 void run_cpu(const NgramArgs& args);

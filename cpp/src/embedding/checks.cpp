@@ -1,5 +1,7 @@
 #include "embedding/checks.h"
 
+#include "core/value_checks.h"
+
 namespace ngramops::detail {
 namespace {
 
@@ -27,17 +29,18 @@ Matrix check_scales(Checker& check, const ConstTensorView& scales, const Matrix&
 }  // namespace
 
 RequestView check_requests(Checker& check, const Requests& requests, bool store,
-                           const RequestNames& names) {
+                           RequestNames::Of naming) {
   const ConstTensorView& tokens = requests.tokens;
   const bool flat = tokens.ndim == 1;
-  RequestView view{.ragged = flat && requests.counts, .store = store};
+  RequestView view{.ragged = flat && requests.counts, .store = store, .naming = naming};
   check.input("tokens", tokens, kIndexTypes,
               view.ragged ? Shape{"total"}
               : flat      ? Shape{"batch"}
                           : Shape{"batch", "seq"});
   if (flat && !view.ragged && !(requests.positions && requests.positions->array)) {
     check.fail(
-        "1-D tokens without counts are one token a request and need positions as an array; "
+        "1-D tokens without counts are one token a request, and need a table and positions as an "
+        "array; "
         "pass a single prompt as shape [1, ",
         tokens.shape[0], "]");
   }
@@ -46,14 +49,15 @@ RequestView check_requests(Checker& check, const Requests& requests, bool store,
   view.token_stride = flat ? tokens.strides[0] : 1;
   view.seq = flat ? 1 : tokens.shape[1];
   view.total = tokens.size();
-  view.counts = requests.counts ? check.index_input(names.counts, *requests.counts, "batch")
-                                : Ints::constant(view.seq);
-  check_past(check, requests, names, view);
+  view.counts = requests.counts
+                    ? check.index_input(RequestNames::of(naming).counts, *requests.counts, "batch")
+                    : Ints::constant(view.seq);
+  check_past(check, requests, view);
   return view;
 }
 
-void check_past(Checker& check, const Requests& requests, const RequestNames& names,
-                RequestView& view) {
+void check_past(Checker& check, const Requests& requests, RequestView& view) {
+  const RequestNames names = RequestNames::of(view.naming);
   view.batch = check.size("batch");
   view.has_table = requests.table.has_value();
   if (view.has_table) {
@@ -66,35 +70,20 @@ void check_past(Checker& check, const Requests& requests, const RequestNames& na
     }
   } else if (view.store) {
     check.fail("storing tokens needs a table");
+  } else if (requests.positions) {
+    check.fail(
+        "positions needs a table that holds the past; without one, each request starts fresh");
   }
   view.rows = check.row_indices(names.rows, requests.rows, names.table,
                                 view.has_table ? view.table.rows : kNoLimit);
   if (requests.positions) view.positions = check.per_row(names.positions, *requests.positions, 0);
 }
 
-void check_request_values(Checker& check, const RequestView& view, const RequestNames& names) {
-  if (!check.checks_values()) return;
-  RequestView host = view;
-  host.counts = check.fetch(view.counts, view.batch + view.counts_are_offsets);
-  host.rows = check.fetch(view.rows, view.batch);
-  host.positions = check.fetch(view.positions, view.batch);
-  int64_t room = view.ragged ? view.total : view.seq;
-  for (int64_t b = 0; b < view.batch; ++b) {
-    const int64_t count = host.count(b);
-    if (view.counts_are_offsets) {
-      check.require_value(names.counts, b + 1, host.counts[b + 1], view.total - room, view.total);
-    }
-    check.require_value(names.counts, b, count, 0, room);
-    if (view.ragged) room -= count;
-    if (!view.has_table || host.rows[b] < 0) continue;
-    check.require_value(names.rows, b, host.rows[b], 0, view.table.rows - 1);
-    check.require_value(names.positions, b, host.positions[b], 0, view.table.width);
-    if ((view.store || view.tokens_in_table) && host.positions[b] + count > view.table.width) {
-      check.fail<std::out_of_range>(names.positions, "[", b, "] must leave room for ", count,
-                                    " tokens in the ", view.table.width, " columns of ",
-                                    names.table, ", got ", host.positions[b]);
-    }
-  }
+void run_requests(const Checker& check, NgramArgs args) {
+  const RequestView& requests = args.requests;
+  check_values(check, requests.batch + requests.ragged, RequestFaults{requests});
+  args.log = check.fault_log();
+  if (requests.total > 0) dispatch(check, args);
 }
 
 TableView check_table(Checker& check, const EmbeddingTable& table, const ConstTensorView& leading,

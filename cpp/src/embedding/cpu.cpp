@@ -148,12 +148,13 @@ void run_cpu(const NgramArgs& args) {
 }
 
 void run_cpu(const EmbeddingArgs& args) {
-  parallel_for(args.ids.rows, gather_nanoseconds(args.table), [&](int64_t begin, int64_t end) {
+  const Rows& ids = args.lookups.ids;
+  parallel_for(ids.rows, gather_nanoseconds(args.table), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (i + kPrefetchDistance < end) {
-        prefetch_row(args.table, args.ids.ids(i + kPrefetchDistance)[0]);
+        prefetch_row(args.table, ids.ids(i + kPrefetchDistance)[0]);
       }
-      gather_row(args.table, args.ids.ids(i)[0], args.out, i, 0);
+      gather_row(args.table, ids.ids(i)[0], args.out, i, 0);
     }
   });
 }

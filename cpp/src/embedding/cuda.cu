@@ -1,7 +1,8 @@
 // A block takes a run of tokens through three phases, each with its own spread of threads: one a
 // token, one a (token, column), and one a piece of an embedding row.
 #include "core/arena.h"
-#include "core/cuda/launch.cuh"
+#include "core/cuda/for_each.cuh"
+#include "core/value_checks.h"
 #include "embedding/args.h"
 #include "embedding/gather.cuh"
 #include "embedding/geometry.h"
@@ -65,11 +66,22 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
   return hash;
 }
 
+/// A ragged request with a bad count may have no token, so blocks of their own look for faults:
+/// the first in the sum of the counts, and each of the others in kThreads requests.
+__device__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
+  const int64_t b = (block - 1) * kThreads + threadIdx.x;
+  take_turn();
+  if (block == 0) return args.log.report(args.requests.overflow<BlockTeam>());
+  if (b < args.requests.batch) args.log.report(args.requests.fault(b));
+}
+
 template <Result kResult>
 __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 2 : kResidentBlocks)
     ngram_kernel(const __grid_constant__ NgramLaunch launch) {
   const NgramArgs& args = launch.args;
   const RequestView& requests = args.requests;
+  if (blockIdx.x >= launch.grid.blocks) [[unlikely]]
+    return report_ragged_faults(args, blockIdx.x - launch.grid.blocks);
   Arena arena(dynamic_shared<char>(), 16);
   const SharedTables shared(arena, args, launch.grid.tile);
   const HashView hash = stage_hash(args, shared);
@@ -93,21 +105,24 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     if (threadIdx.x < count) {
       int64_t index = flat - b * requests.seq;
       const bool has_request = !requests.ragged || scan.find(flat, b, index);
-      requests.visit(hash, has_request ? requests.place(b, index, flat) : TokenPlace{},
-                     shared.windows + threadIdx.x * hash.groups());
+      const TokenPlace place = has_request ? requests.place(b, index, flat) : TokenPlace{};
+      if (place.faulty && index == 0 && !requests.ragged) [[unlikely]]
+        args.log.report(requests.fault(b));
+      requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
     __syncthreads();
 
     for (unsigned token = own_token; token < count && own_token < tokens_at_once && c < columns;
          token += tokens_at_once) {
       const WindowGroup* window = shared.windows + token * hash.groups();
-      const int32_t id = window->at[0] == kNoToken ? -1 : hash.id(c, window);
+      const int32_t id = window->at[0] < 0 ? -1 : hash.id(c, window);
       if constexpr (kResult == Result::kIds) {
         args.out.ids(first + token).set(c, id);
       } else {
         const int64_t element = args.out.offset(first + token) + c * args.table.weight.width;
+        const bool faulty = window->at[0] == kBadToken && args.log.enabled();
         shared.moves[token * columns + c] = {
-            args.table.row_of(id),
+            faulty ? RowMove::kFaulty : args.table.row_of(id),
             static_cast<char*>(args.out.data) + element * launch.gather.out_item_bytes};
       }
     }
@@ -134,11 +149,15 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   __shared__ RowMove moves[kThreads];
   const EmbeddingArgs& args = launch.args;
   const int64_t first = int64_t{blockIdx.x} * launch.per_block, mine = first + threadIdx.x;
-  const auto count = static_cast<int>(min_of<int64_t>(launch.per_block, args.ids.rows - first));
+  const auto count =
+      static_cast<int>(min_of<int64_t>(launch.per_block, args.lookups.ids.rows - first));
   take_turn();
   if (threadIdx.x < count) {
+    const int64_t id = args.lookups.ids.ids(mine)[0];
+    const Fault fault = args.log.enabled() ? args.lookups.fault_of(mine, id) : Fault{};
+    args.log.report(fault);
     moves[threadIdx.x] = {
-        args.table.row_of(args.ids.ids(mine)[0]),
+        fault ? RowMove::kFaulty : args.table.row_of(id),
         static_cast<char*>(args.out.data) + args.out.offset(mine) * launch.gather.out_item_bytes};
   }
   __syncthreads();
@@ -160,7 +179,9 @@ void run_cuda(const NgramArgs& args, Stream stream) {
                       args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
-  const Geometry geometry{grid.blocks, kThreads, static_cast<int>(arena.used())};
+  const bool inspects = args.requests.ragged && args.log.enabled();
+  const int64_t inspectors = inspects ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
+  const Geometry geometry{grid.blocks + inspectors, kThreads, static_cast<int>(arena.used())};
   const NgramLaunch packed{args, grid, gather};
   if (!args.gathers) return launch<ngram_kernel<Result::kIds>>(stream, geometry, packed);
   args.table.converts ? launch<ngram_kernel<Result::kConvertedRows>>(stream, geometry, packed)
@@ -170,10 +191,13 @@ void run_cuda(const NgramArgs& args, Stream stream) {
 void run_cuda(const EmbeddingArgs& args, Stream stream) {
   const GatherPlan gather = plan_gather(args.table, args.out);
   const int per_block = clamp_to(2 * kLoadsInFlight * kThreads / gather.pieces, 1, int{kThreads});
-  const Geometry geometry{ceil_div<int64_t>(args.ids.rows, per_block), kThreads};
+  const Geometry geometry{ceil_div<int64_t>(args.lookups.ids.rows, per_block), kThreads};
   const EmbeddingLaunch packed{args, per_block, gather};
   args.table.converts ? launch<embedding_kernel<true>>(stream, geometry, packed)
                       : launch<embedding_kernel<false>>(stream, geometry, packed);
 }
+
+template void run_cuda(const ValueCheck<RequestFaults>&, Stream);
+template void run_cuda(const ValueCheck<Lookups>&, Stream);
 
 }  // namespace ngramops::detail

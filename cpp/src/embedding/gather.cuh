@@ -9,8 +9,11 @@ inline constexpr int kGatherThreads = 256;
 inline constexpr int kLoadsInFlight = 4;
 inline constexpr int kConvertedPack = 8;
 
-/// A table row (-1: zeros) and where it goes.
+/// A table row and where it goes. In place of row -1 every bit is clear.
 struct alignas(16) RowMove {
+  /// In its place every bit is set, which is NaN in each float type, and -1 in integers.
+  static constexpr int64_t kFaulty = -2;
+
   int64_t row;
   char* target;
 };
@@ -39,6 +42,18 @@ inline GatherPlan plan_gather(const TableView& table, const Rows& out) {
   return {unit, static_cast<int32_t>(width / unit), out_item};
 }
 
+/// A value whose every word is `word`.
+template <class T>
+__device__ __forceinline__ T filled_with(uint32_t word) {
+  using Word = MemoryWord<sizeof(T) % 4 == 0 ? 4 : sizeof(T)>;
+  struct {
+    Word at[sizeof(T) / sizeof(Word)];
+  } words;
+#pragma unroll
+  for (Word& each : words.at) each = static_cast<Word>(word);
+  return bit_cast<T>(words);
+}
+
 /// Calls `store(target, piece, load(row, piece))` for every piece of every move. Consecutive
 /// threads take consecutive pieces, across the ends of rows.
 template <class Load, class Store>
@@ -47,13 +62,15 @@ __device__ __forceinline__ void for_each_piece(const RowMove* moves, int count, 
   const int move_step = kGatherThreads / pieces, piece_step = kGatherThreads % pieces;
   int move = threadIdx.x / pieces, piece = threadIdx.x % pieces;
   while (move < count) {
-    decltype(load(0, 0)) loaded[kLoadsInFlight] = {};
+    using Piece = decltype(load(0, 0));
+    Piece loaded[kLoadsInFlight];
     int moves_at[kLoadsInFlight], pieces_at[kLoadsInFlight];
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) {
       moves_at[i] = move;
       pieces_at[i] = piece;
       const int64_t row = move < count ? moves[move].row : -1;
+      loaded[i] = filled_with<Piece>(static_cast<uint32_t>(row) + 1);
       if (row >= 0) loaded[i] = load(row, piece);
       piece += piece_step;
       move += move_step + (piece >= pieces);
@@ -72,7 +89,8 @@ __device__ __forceinline__ void copy_rows(const TableView& table, int pieces, co
   for_each_piece(
       moves, count, pieces,
       [&](int64_t row, int piece) {
-        return __ldg(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
+        // Not __ldg: this kernel may start while the one before it still writes the table.
+        return __ldca(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
       },
       [](char* target, int piece, Unit unit) { reinterpret_cast<Unit*>(target)[piece] = unit; });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/convert.h"
+#include "core/faults.h"
 #include "core/views.h"
 
 namespace ngramops::detail {
@@ -31,6 +32,29 @@ struct TableView {
     if (scales.dtype == DType::kFloat16) return to_float(scales.row<const Float16>(row)[block]);
     if (scales.dtype == DType::kBFloat16) return to_float(scales.row<const BFloat16>(row)[block]);
     return to_float(scales.row<const Float8E8M0>(row)[block]);
+  }
+};
+
+/// The ids of `embedding`. It is also the rule for `check_values`, where an item is a run of them.
+struct Lookups {
+  static constexpr int64_t kIdsPerItem = 1024;
+
+  Rows ids;      ///< One a row.
+  int64_t last;  ///< The highest id that is no fault.
+
+  NGRAMOPS_HOST_DEVICE Fault fault_of(int64_t i, int64_t id) const {
+    Fault found;
+    found.require_index("ids", i, id, INT64_MIN, last);
+    return found;
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM Fault fault(int64_t item) const {
+    const int64_t end = min_of((item + 1) * kIdsPerItem, ids.rows);
+    for (int64_t i = item * kIdsPerItem + Team::rank(); i < end; i += Team::size()) {
+      if (const Fault found = fault_of(i, ids.ids(i)[0])) return found;
+    }
+    return {};
   }
 };
 

@@ -92,8 +92,8 @@ HashTables::HashTables(NgramHash::Parameters given) : parameters(std::move(given
            .pad = static_cast<int32_t>(parameters.pad),
            .use_xor = parameters.combine == NgramHash::Combine::kXor};
   HashView host;
-  bytes.resize(lay_out(nullptr, host));
-  lay_out(bytes.data(), host);
+  copies.host().resize(lay_out(nullptr, host));
+  lay_out(copies.host().data(), host);
 
   for (int c = 0; c < columns; ++c) {
     auto* factors = const_cast<FactorGroup*>(host.factors) + c * host.groups();
@@ -118,10 +118,10 @@ int64_t HashTables::lay_out(const std::byte* base, HashView& view) const {
   return arena.used();
 }
 
-HashView HashTables::view(const NgramHash& hash, const Checker& check) {
+HashView HashTables::view(const NgramHash& hash, Checker& check) {
   const HashTables& tables = *hash.tables_;
   HashView view;
-  tables.lay_out(tables.copies.find(check, "hash", tables.bytes), view);
+  tables.lay_out(tables.copies.find(check), view);
   return view;
 }
 
@@ -135,7 +135,7 @@ int64_t NgramHash::columns() const { return tables_->sizes.column_count; }
 int64_t NgramHash::num_rows() const { return tables_->num_rows; }
 
 void NgramHash::prepare(Device device) const {
-  tables_->copies.prepare("NgramHash.prepare", tables_->bytes, device);
+  tables_->copies.prepare("NgramHash.prepare", device);
 }
 
 }  // namespace ngramops

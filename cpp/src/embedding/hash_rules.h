@@ -13,8 +13,9 @@ inline constexpr int kGroup = 4;
 using WindowGroup = Pack<int32_t, kGroup>;
 using FactorGroup = Pack<uint64_t, kGroup>;
 
-inline constexpr int32_t kStop = -1;     ///< For a token: `pad` from here back.
-inline constexpr int32_t kNoToken = -2;  ///< At the start of a window: its ids are -1.
+inline constexpr int32_t kStop = -1;      ///< For a token: `pad` from here back.
+inline constexpr int32_t kNoToken = -2;   ///< At the start of a window: its ids are -1.
+inline constexpr int32_t kBadToken = -3;  ///< The same, for a request with a bad value.
 
 struct alignas(16) HashColumn {
   uint64_t reciprocal;  ///< floor((2^64 - 1) / modulus)

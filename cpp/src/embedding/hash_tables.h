@@ -12,15 +12,14 @@ struct HashTables {
   explicit HashTables(NgramHash::Parameters given);
 
   /// The hash as the device of a call reads it.
-  static HashView view(const NgramHash& hash, const Checker& check);
+  static HashView view(const NgramHash& hash, Checker& check);
 
-  /// Points `view` into a copy of `bytes` at `base`, and returns how long that copy is.
+  /// Points `view` into a copy of the tables at `base`, and returns how long that copy is.
   int64_t lay_out(const std::byte* base, HashView& view) const;
 
   NgramHash::Parameters parameters;
   int64_t num_rows = 0;
   HashView sizes;
-  std::vector<std::byte> bytes;
   DeviceCopies copies;
 };
 

@@ -1,4 +1,4 @@
-#include "core/dispatch.h"
+#include "core/value_checks.h"
 #include "embedding/checks.h"
 #include "embedding/hash_tables.h"
 
@@ -11,10 +11,8 @@ void ngram_ids(const NgramHash& hash, const Requests& requests, bool store, cons
   Checker check("ngram_ids", context);
   const RequestView view = check_requests(check, requests, store);
   check.output("out", out, kIndexTypes, Shape::of(requests.tokens).then(hash.columns()));
-  check_request_values(check, view);
-  if (view.total == 0) return;
-  dispatch(check,
-           NgramArgs{.requests = view, .hash = HashTables::view(hash, check), .out = as_rows(out)});
+  run_requests(check,
+               {.requests = view, .hash = HashTables::view(hash, check), .out = as_rows(out)});
 }
 
 void ngram_embedding(const NgramHash& hash, const EmbeddingTable& table, const Requests& requests,
@@ -26,21 +24,17 @@ void ngram_embedding(const NgramHash& hash, const EmbeddingTable& table, const R
     check.fail("weight must have at least the hash's ", hash.num_rows(), " rows, got ",
                rows.weight.rows, "; pass first_row if it is a shard");
   }
-  check_request_values(check, view);
-  if (view.total == 0) return;
-  dispatch(check, NgramArgs{.requests = view,
-                            .hash = HashTables::view(hash, check),
-                            .out = as_rows(out),
-                            .gathers = true,
-                            .table = rows});
+  run_requests(check, {.requests = view,
+                       .hash = HashTables::view(hash, check),
+                       .out = as_rows(out),
+                       .gathers = true,
+                       .table = rows});
 }
 
 void update_token_table(const Requests& requests, const Context& context) {
   Checker check("update_token_table", context);
   const RequestView view = check_requests(check, requests, true);
-  check_request_values(check, view);
-  if (view.total == 0) return;
-  dispatch(check, NgramArgs{.requests = view});
+  run_requests(check, {.requests = view});
 }
 
 void embedding(const EmbeddingTable& table, const ConstTensorView& ids, const TensorView& out,
@@ -48,14 +42,10 @@ void embedding(const EmbeddingTable& table, const ConstTensorView& ids, const Te
   Checker check("embedding", context);
   check.input("ids", ids, kIndexTypes, Shape::of(ids), Layout::kAnyStrides);
   const TableView rows = check_table(check, table, ids, 1, out);
-  if (!table.first_row && check.checks_values()) {
-    const Rows host = check.fetch(ids);
-    for (int64_t i = 0; i < host.rows; ++i) {
-      check.require_value("ids", i, host.ids(i)[0], -kNoLimit - 1, rows.weight.rows - 1);
-    }
-  }
+  const Lookups lookups{as_single_elements(ids), table.first_row ? kNoLimit : rows.weight.rows - 1};
+  check_values(check, ceil_div(ids.size(), Lookups::kIdsPerItem), lookups, Lookups::kIdsPerItem);
   if (out.size() == 0) return;
-  dispatch(check, EmbeddingArgs{as_single_elements(ids), rows, as_rows(out)});
+  dispatch(check, EmbeddingArgs{lookups, rows, as_rows(out), check.fault_log()});
 }
 
 }  // namespace ngramops

@@ -1,6 +1,7 @@
 // Which request a token belongs to, what precedes it, and where it is stored.
 #pragma once
 
+#include "core/faults.h"
 #include "core/views.h"
 #include "embedding/hash_rules.h"
 
@@ -12,6 +13,20 @@ struct TokenPlace {
   int64_t index;
   int64_t row, position;
   bool live;
+  bool faulty;  ///< Its request has a bad value.
+};
+
+/// What an op calls the parts of its requests.
+struct RequestNames {
+  enum class Of : uint8_t { kOwnOps, kSglangIds, kSglangUpdate };
+
+  const char *counts, *table, *rows, *positions;
+
+  NGRAMOPS_HOST_DEVICE static RequestNames of(Of op) {
+    if (op == Of::kOwnOps) return {"counts", "table", "rows", "positions"};
+    return {op == Of::kSglangIds ? "exclusive_req_len_sums" : "req_lens", "ne_token_table",
+            "row_indices", "column_starts"};
+  }
 };
 
 struct RequestView {
@@ -28,6 +43,7 @@ struct RequestView {
   bool store = false;
 
   // SGLang's conventions.
+  RequestNames::Of naming = RequestNames::Of::kOwnOps;
   bool counts_are_offsets = false;  ///< `counts` is `[batch + 1]` running sums.
   bool tokens_in_table = false;     ///< New tokens are already stored; negative ones are ignored.
   Ints negated{};                   ///< Tokens to store negated.
@@ -51,14 +67,49 @@ struct RequestView {
   /// Token `index` of request `b`, which is token `flat` of the call.
   NGRAMOPS_HOST_DEVICE TokenPlace place(int64_t b, int64_t index, int64_t flat) const {
     const int64_t length = count(b), row = rows[b], position = has_table ? positions[b] : 0;
-    bool live = row >= 0 && index < length && length <= (ragged ? total - (flat - index) : seq);
-    if (live && has_table) {
-      const int64_t needed = store || tokens_in_table ? length : 0;
-      live = row < table.rows && position >= 0 && position <= table.width - needed;
+    bool fits = length >= 0 && length <= (ragged ? total - (flat - index) : seq);
+    if (row >= 0 && has_table) {
+      fits = fits && row < table.rows && position >= 0 && position <= table.width - stored(length);
     }
     const int64_t element =
         ragged ? flat * token_stride : b * request_stride + index * token_stride;
-    return {element, index, row, position, live};
+    return {element, index, row, position, fits && row >= 0 && index < length, !fits};
+  }
+
+  /// Why request `b` is faulty, whatever the others are.
+  NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
+    const RequestNames names = RequestNames::of(naming);
+    const int64_t length = count(b), row = rows[b], position = has_table ? positions[b] : 0;
+    Fault found;
+    if (counts_are_offsets) found.require_index(names.counts, b + 1, counts[b + 1], 0, total);
+    found.require_index(names.counts, b, length, 0, ragged ? total : seq);
+    if (found || row < 0 || !has_table) return found;
+    found.require_index(names.rows, b, row, 0, table.rows - 1);
+    found.require_index(names.positions, b, position, 0, table.width);
+    found.require_index(names.positions, b, position, 0, table.width - stored(length),
+                        Fault::Kind::kPosition);
+    return found;
+  }
+
+  /// The fault of the first ragged request that ends past the last token.
+  template <class Team>
+  NGRAMOPS_TEAM Fault overflow() const {
+    uint64_t mine = 0, all;
+    NGRAMOPS_UNROLL_8
+    for (int64_t b = Team::rank(); b < batch; b += Team::size()) mine += extent_of(count(b));
+    Team::sum_before(mine, all);
+    Fault found;
+    if (all <= static_cast<uint64_t>(total) || Team::rank() != 0) return found;
+    NGRAMOPS_NO_UNROLL
+    for (int64_t b = 0, room = total; b < batch && !found; room -= extent_of(count(b++))) {
+      found.require_index(RequestNames::of(naming).counts, b, count(b), 0, room);
+    }
+    return found;
+  }
+
+  /// How many columns of the table a request of `length` tokens needs after its past.
+  NGRAMOPS_HOST_DEVICE int64_t stored(int64_t length) const {
+    return store || tokens_in_table ? length : 0;
   }
 
   NGRAMOPS_HOST_DEVICE int32_t token_before(const TokenPlace& at, int back) const {
@@ -79,7 +130,7 @@ struct RequestView {
   /// Admits the token, and writes the values of its `hash.groups()` groups.
   NGRAMOPS_HOST_DEVICE void visit(const HashView& hash, const TokenPlace& at,
                                   WindowGroup* window) const {
-    window[0] = {{kNoToken}};
+    window[0] = {{at.faulty ? kBadToken : kNoToken}};
     if (!at.live) return;
     bool stopped = false;
     NGRAMOPS_NO_UNROLL
@@ -104,6 +155,16 @@ struct RequestView {
       if (negated[i] == token) return -int64_t{token};
     }
     return token;
+  }
+};
+
+/// The rule for `check_values`: an item for each request, and then one for the sum of the counts.
+struct RequestFaults {
+  RequestView requests;
+
+  template <class Team>
+  NGRAMOPS_TEAM Fault fault(int64_t item) const {
+    return item < requests.batch ? requests.fault(item) : requests.overflow<Team>();
   }
 };
 

@@ -1,14 +1,9 @@
 #include "embedding/sglang.h"
 
-#include "core/dispatch.h"
 #include "embedding/checks.h"
 
 namespace ngramops::detail::sglang {
 namespace {
-
-constexpr RequestNames names_with(const char* counts) {
-  return {counts, "ne_token_table", "row_indices", "column_starts"};
-}
 
 const int32_t* packed_int32(Checker& check, const char* name, const ConstTensorView& view,
                             const Shape& shape) {
@@ -23,7 +18,7 @@ const int32_t* packed_int32(Checker& check, const char* name, const ConstTensorV
 void compute_n_gram_ids(const char* op, const Hash& hash, const Requests& requests,
                         const TensorView& out, const Context& context) {
   Checker check(op, context);
-  const RequestNames names = names_with("exclusive_req_len_sums");
+  const RequestNames names = RequestNames::of(RequestNames::Of::kSglangIds);
   check.require_range("ne_n", hash.n, 2, kMaxOrder);
   check.require_range("ne_k", hash.k, 1, kMaxColumns / (hash.n - 1));
   const int64_t columns = (hash.n - 1) * hash.k;
@@ -45,32 +40,28 @@ void compute_n_gram_ids(const char* op, const Hash& hash, const Requests& reques
       .counts = ragged ? check.index_input(names.counts, *requests.counts, check.size("batch") + 1)
                        : Ints::constant(1),
       .ragged = ragged,
+      .naming = RequestNames::Of::kSglangIds,
       .counts_are_offsets = ragged,
       .tokens_in_table = true};
-  check_past(check, requests, names, view);
-  check_request_values(check, view, names);
-  if (view.total == 0) return;
-  dispatch(check, NgramArgs{.requests = view,
-                            .hash = {.stop_count = arrays.eos_token >= 0,
-                                     .column_count = static_cast<int32_t>(columns),
-                                     .order = static_cast<int32_t>(hash.n)},
-                            .hash_arrays = arrays,
-                            .out = as_rows(out)});
+  check_past(check, requests, view);
+  run_requests(check, {.requests = view,
+                       .hash = {.stop_count = arrays.eos_token >= 0,
+                                .column_count = static_cast<int32_t>(columns),
+                                .order = static_cast<int32_t>(hash.n)},
+                       .hash_arrays = arrays,
+                       .out = as_rows(out)});
 }
 
 void update_token_table(const char* op, const Requests& requests,
                         const std::optional<ConstTensorView>& ignore_tokens,
                         const Context& context) {
   Checker check(op, context);
-  const RequestNames names = names_with("req_lens");
-  RequestView view = check_requests(check, requests, true, names);
+  RequestView view = check_requests(check, requests, true, RequestNames::Of::kSglangUpdate);
   if (ignore_tokens) {
     view.negated = check.index_input("ignore_tokens", *ignore_tokens, "ignored");
     view.negated_count = check.size("ignored");
   }
-  check_request_values(check, view, names);
-  if (view.total == 0) return;
-  dispatch(check, NgramArgs{.requests = view});
+  run_requests(check, {.requests = view});
 }
 
 }  // namespace ngramops::detail::sglang

@@ -7,12 +7,37 @@
 
 namespace ngramops::detail {
 
-/// An op that edits logits: one team takes one tile of one row.
+/// An op, and the histories of its rows. It is also the rule for `check_values`.
 template <class Op>
-struct EditArgs {
-  Matrix in, out;
+struct RowArgs {
   HistoryView history;
   Op op;
+  FaultLog log;
+  bool reads_arrays;  ///< Otherwise `open` reads no memory.
+
+  template <class Team = void>
+  NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
+    Fault found;
+    if (history.rows[b] < 0) return found;
+    history.inspect(b, found);
+    if constexpr (requires { op.inspect(b, found); }) op.inspect(b, found);
+    return found;
+  }
+
+  NGRAMOPS_HOST_DEVICE RowHistory open(int64_t b) const {
+    const RowHistory row = history.of(b);
+    if (log.enabled() && (reads_arrays || !row.live) && fault(b)) [[unlikely]]
+      return {.faulty = true};
+    return row;
+  }
+};
+
+/// An op that edits logits: one team takes one tile of one row.
+template <class Op>
+struct EditArgs : RowArgs<Op> {
+  using RowArgs<Op>::history, RowArgs<Op>::op;
+
+  Matrix in, out;
 
   Appetite appetite() const {
     Appetite wanted = op.appetite(in.width, history.table.width);
@@ -28,24 +53,38 @@ struct EditArgs {
     return scratch.used();
   }
 
-  template <class Team>
-  NGRAMOPS_TEAM void run(int64_t b, int32_t begin, int32_t tile_size, void* scratch) const {
-    LogitTile tile{static_cast<const char*>(in.data), static_cast<char*>(out.data), begin,
+  NGRAMOPS_HOST_DEVICE LogitTile tile(int64_t b, int32_t begin, int32_t tile_size) const {
+    LogitTile made{static_cast<const char*>(in.data), static_cast<char*>(out.data), begin,
                    begin + min_of(tile_size, static_cast<int32_t>(in.width) - begin), in.dtype};
-    tile.in += b * in.stride * tile.item_bytes();
-    tile.out += b * out.stride * tile.item_bytes();
-    const RowHistory row = history.of(b);
+    made.in += b * in.stride * made.item_bytes();
+    made.out += b * out.stride * made.item_bytes();
+    return made;
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void run(int64_t b, RowHistory row, const LogitTile& tile, void* scratch) const {
+    if (row.faulty) [[unlikely]] {
+      if (tile.begin == 0 && Team::rank() == 0) this->log.report(this->fault(b));
+      return tile.fill_with_nan<Team>();
+    }
     if (!row.live) return tile.carry_over<Team>();
+    history.template drop_padding<Team>(row);
     op.template edit<Team>(b, row, tile, Arena(scratch, 16));
   }
 };
 
 /// An op that answers a question about each row's history: one team takes one row.
 template <class Op>
-struct QueryArgs {
+struct QueryArgs : RowArgs<Op> {
   int64_t batch;
-  HistoryView history;
-  Op op;
+
+  template <class Team>
+  NGRAMOPS_TEAM void run(int64_t b, RowHistory row) const {
+    if (row.faulty && Team::rank() == 0) [[unlikely]]
+      this->log.report(this->fault(b));
+    this->history.template drop_padding<Team>(row);
+    this->op.template answer<Team>(b, row);
+  }
 };
 
 template <class Op>

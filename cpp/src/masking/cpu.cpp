@@ -17,7 +17,8 @@ void run_cpu(const EditArgs<Op>& args) {
     const auto scratch = std::make_unique_for_overwrite<Pack<uint32_t>[]>(packs);
     for (int64_t b = begin; b < end; ++b) {
       for (int32_t tile = 0; tile < grid.tiles; ++tile) {
-        args.template run<SerialTeam>(b, tile * grid.tile_size, grid.tile_size, scratch.get());
+        const LogitTile logits = args.tile(b, tile * grid.tile_size, grid.tile_size);
+        args.template run<SerialTeam>(b, args.open(b), logits, scratch.get());
       }
     }
   });
@@ -26,8 +27,7 @@ void run_cpu(const EditArgs<Op>& args) {
 template <class Op>
 void run_cpu(const QueryArgs<Op>& args) {
   parallel_for(args.batch, 200.0 + args.history.table.width, [&](int64_t begin, int64_t end) {
-    for (int64_t b = begin; b < end; ++b)
-      args.op.template answer<SerialTeam>(b, args.history.of(b));
+    for (int64_t b = begin; b < end; ++b) args.template run<SerialTeam>(b, args.open(b));
   });
 }
 

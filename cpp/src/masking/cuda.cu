@@ -1,5 +1,5 @@
-#include "core/cuda/block_team.cuh"
-#include "core/cuda/launch.cuh"
+#include "core/cuda/for_each.cuh"
+#include "core/value_checks.h"
 #include "masking/args.h"
 #include "masking/geometry.h"
 
@@ -9,6 +9,16 @@ namespace {
 using namespace cuda;
 
 constexpr int kMaxThreads = 1024;  // Also what a multiprocessor holds, at 64 registers a thread.
+
+/// Finds the row's history, while the prior kernel runs if that reads no array.
+template <class Op>
+__device__ RowHistory open_row(const RowArgs<Op>& args, int64_t b) {
+  if (args.reads_arrays) take_turn();
+  const RowHistory row = args.open(b);
+  if (row.length > 0 && threadIdx.x == 0) prefetch(row.tokens.from(row.length - 1).data);
+  if (!args.reads_arrays) take_turn();
+  return row;
+}
 
 template <class Op>
 struct EditLaunch {
@@ -20,16 +30,15 @@ template <class Op>
 __global__ void __launch_bounds__(kMaxThreads)
     edit_kernel(const __grid_constant__ EditLaunch<Op> launch) {
   const uint32_t tiles = launch.grid.tiles, b = blockIdx.x / tiles, tile = blockIdx.x % tiles;
-  take_turn();
-  launch.args.template run<BlockTeam>(b, tile * launch.grid.tile_size, launch.grid.tile_size,
-                                      dynamic_shared<char>());
+  const EditArgs<Op>& args = launch.args;
+  const LogitTile logits = args.tile(b, tile * launch.grid.tile_size, launch.grid.tile_size);
+  args.template run<BlockTeam>(b, open_row(args, b), logits, dynamic_shared<char>());
 }
 
 template <class Op>
 __global__ void __launch_bounds__(kMaxThreads)
     query_kernel(const __grid_constant__ QueryArgs<Op> args) {
-  take_turn();
-  args.op.template answer<BlockTeam>(blockIdx.x, args.history.of(blockIdx.x));
+  args.template run<BlockTeam>(blockIdx.x, open_row(args, blockIdx.x));
 }
 
 }  // namespace
@@ -61,5 +70,13 @@ template void run_cuda(const EditArgs<BanRepeats>&, Stream);
 template void run_cuda(const EditArgs<ApplyPenalties>&, Stream);
 template void run_cuda(const QueryArgs<FindPhrases>&, Stream);
 template void run_cuda(const QueryArgs<ProposeDraft>&, Stream);
+
+template void run_cuda(const ValueCheck<RowArgs<FillSuccessors>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<KeepSuccessors>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<BiasEndings>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<BanRepeats>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<ApplyPenalties>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<FindPhrases>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<ProposeDraft>>&, Stream);
 
 }  // namespace ngramops::detail

@@ -11,6 +11,12 @@ struct BanRepeats {
   Ints n, window, exempt;
   int64_t exempt_count;
 
+  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+    const int64_t order = n[b], recent = window[b];
+    fault.require_not_negative("n", b, order);
+    fault.require_not_negative("window", b, recent);
+  }
+
   Appetite appetite(int64_t, int64_t width) const {
     return {scan_threads(width), exempt_count ? kLargestBitmapTile : kMaxTile, 0, width};
   }
@@ -42,16 +48,22 @@ struct BanRepeats {
     const int32_t context = static_cast<int32_t>(order) - 1, oldest = history.length - span;
     const uint32_t bits = tile.encode(-kInfinity);
     int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
+    const auto may_ban = [&](int32_t token) {
+      return token != banned && tile.holds(token) && !(exempt_count > 0 && spared.has(token));
+    };
     with_scan<Team>(history, [&](auto scan) {
+      if (context > kLongestDirectMatch) [[unlikely]] {
+        return scan.for_each_long_match(oldest + context, context, [&](int32_t i, int32_t matched) {
+          if (matched == context && may_ban(scan[i])) tile.store(scan[i], bits);
+        });
+      }
       const auto last = scan.ids[scan.length - 1];
       const int back = context > 0;
       const auto may_repeat = [&](const auto* id) {
         return ((id[-back] == last) | !back) & (*id != banned);
       };
       scan.for_each(oldest + context, may_repeat, [&](int32_t i, int32_t token) {
-        if (token == banned || !tile.holds(token) || (exempt_count > 0 && spared.has(token)))
-          return;
-        if (scan.suffix_match(i, context) < context) return;
+        if (!may_ban(token) || scan.suffix_match(i, context) < context) return;
         tile.store(token, bits);
         banned = token;
       });
@@ -65,6 +77,15 @@ struct ApplyPenalties {
 
   Floats repetition, presence, frequency;
   Ints output_starts;
+
+  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+    const float divisor = repetition[b], flat = presence[b], each = frequency[b];
+    const int64_t first = output_starts[b];
+    fault.require_real("repetition", b, divisor, kLeastRepetition, kLargestPenalty);
+    fault.require_real("presence", b, flat, -kLargestPenalty, kLargestPenalty);
+    fault.require_real("frequency", b, each, -kLargestPenalty, kLargestPenalty);
+    fault.require_not_negative("output_starts", b, first);
+  }
 
   Appetite appetite(int64_t, int64_t width) const {
     return {width > 1024 ? 1024 : 256, kMaxTile, 64 * width, 8 * width};
@@ -153,6 +174,12 @@ struct ProposeDraft {
     // Each member goes from the preferred end, so only a longer match replaces the one it holds.
     int32_t best = min_n - 1, best_end = -1;
     with_scan<Team>(history, [&](auto scan) {
+      if (max_n > kLongestDirectMatch) [[unlikely]] {
+        return scan.for_each_long_match(1, max_n, [&](int32_t end, int32_t matched) {
+          if (matched > best || (matched == best && best_end >= 0 && !latest))
+            best = matched, best_end = end;
+        });
+      }
       const auto last = scan.ids[scan.length - 1];
       const auto follows_last = [&](const auto* id) { return (id[-1] == last) & (best < max_n); };
       const auto consider = [&](int32_t end, int32_t) {

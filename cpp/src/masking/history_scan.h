@@ -8,6 +8,10 @@ namespace ngramops::detail {
 /// For a block that scans a history of up to `width` tokens.
 constexpr int scan_threads(int64_t width) { return width > 16384 ? 1024 : 512; }
 
+/// Up to this many tokens, comparing each place with the suffix on its own is fastest. Past it,
+/// that would take quadratic time on a history that repeats itself.
+inline constexpr int32_t kLongestDirectMatch = 64;
+
 /// A history whose id type is known, so that several loads can be in flight with no branch between.
 template <class Team, class Id>
 struct HistoryScan {
@@ -60,6 +64,49 @@ struct HistoryScan {
       if (matched < limit) return matched;
     }
     return limit;
+  }
+
+  /// Calls `visit(end, suffix_match(end, limit))` for the ends from `first_end` on, in linear time
+  /// and with no memory. It skips only ends that match less than one that it visits.
+  ///
+  /// This is Crochemore's matching on ordered alphabets (1992), run backwards: the greatest suffix
+  /// of what has matched gives its period, and so how far the next match must be.
+  template <class Visit>
+  NGRAMOPS_TEAM void for_each_long_match(int32_t first_end, int32_t limit,
+                                         const Visit& visit) const {
+    const auto back = [&](int32_t n) { return (*this)[length - 1 - n]; };
+    // Each member may have to compare `limit` tokens before it can skip any.
+    const int32_t shifts = length - first_end;
+    const int64_t share =
+        max_of(ceil_div<int32_t>(shifts, Team::size()), min_of(limit, shifts) / 64);
+    auto shift = static_cast<int32_t>(min_of<int64_t>(share * Team::rank(), shifts)) + 1;
+    const auto last_shift = static_cast<int32_t>(min_of<int64_t>(shift + share - 1, shifts));
+    int32_t matched = 0, start = 0, period = 1,
+            phase = 0;  // The last three of the greatest suffix.
+    while (shift <= last_shift) {
+      const int32_t most = min_of(limit, length - shift);
+      for (; matched < most && back(matched) >= 0 && back(matched) == back(shift + matched);
+           ++matched) {
+        for (int32_t i = max_of(matched, 1); i <= matched; ++i) {
+          const int32_t expected = back(start + phase), token = back(i);
+          if (token > expected) {
+            start = i -= phase, period = 1, phase = 0;
+          } else if (token < expected) {
+            period = i - start + 1, phase = 0;
+          } else if (++phase == period) {
+            phase = 0;
+          }
+        }
+      }
+      visit(length - shift, matched);
+      bool periodic = period <= matched / 3;
+      for (int32_t i = 0; periodic && i < start; ++i) periodic = back(i) == back(period + i);
+      if (periodic) {
+        shift += period, matched -= period;
+      } else {
+        shift += matched / 3 + 1, matched = start = phase = 0, period = 1;
+      }
+    }
   }
 };
 

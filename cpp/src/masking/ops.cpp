@@ -1,4 +1,4 @@
-#include "core/dispatch.h"
+#include "core/value_checks.h"
 #include "masking/args.h"
 #include "masking/trie_tables.h"
 
@@ -39,14 +39,14 @@ class HistoryCall : public Checker {
 
   template <class Op>
   void edit(const Op& op) {
-    check_values();
-    if (in_.rows > 0 && in_.width > 0) dispatch(*this, EditArgs<Op>{in_, out_, history_, op});
+    const RowArgs<Op> rows = checked_rows(op);
+    if (in_.rows > 0 && in_.width > 0) dispatch(*this, EditArgs<Op>{rows, in_, out_});
   }
 
   template <class Op>
   void answer(const Op& op) {
-    check_values();
-    if (size("batch") > 0) dispatch(*this, QueryArgs<Op>{size("batch"), history_, op});
+    const RowArgs<Op> rows = checked_rows(op);
+    if (size("batch") > 0) dispatch(*this, QueryArgs<Op>{rows, size("batch")});
   }
 
  private:
@@ -57,19 +57,14 @@ class HistoryCall : public Checker {
     history_.rows = row_indices("rows", history.rows, "history", table.rows);
     history_.starts = per_row("starts", history.starts, 0);
     history_.ends = history.ends ? per_row("ends", *history.ends, 0) : Ints::constant(table.width);
+    history_.may_be_padded = !history.ends;
   }
 
-  void check_values() {
-    if (!checks_values()) return;
-    const int64_t batch = size("batch");
-    const Ints rows = fetch(history_.rows, batch), starts = fetch(history_.starts, batch),
-               ends = fetch(history_.ends, batch);
-    for (int64_t b = 0; b < batch; ++b) {
-      if (rows[b] < 0) continue;
-      require_value("rows", b, rows[b], 0, history_.table.rows - 1);
-      require_value("starts", b, starts[b], 0, history_.table.width);
-      require_value("ends", b, ends[b], 0, history_.table.width);
-    }
+  template <class Op>
+  RowArgs<Op> checked_rows(const Op& op) const {
+    const RowArgs<Op> rows{history_, op, fault_log(), has_row_arrays()};
+    check_values(*this, size("batch"), rows);
+    return rows;
   }
 
   Matrix in_, out_;

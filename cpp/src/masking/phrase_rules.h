@@ -30,6 +30,21 @@ struct PhraseRows {
                                          : narrow(trie.endings, trie.endings_after(node));
   }
 
+  /// The node of the history's longest suffix of at most `longest` tokens, if walking from every
+  /// place could be slow; otherwise -1.
+  template <class Team>
+  NGRAMOPS_TEAM int32_t long_suffix(int32_t root, const RowHistory& history,
+                                    int32_t longest) const {
+    if (longest <= kLongestDirectWalk) [[likely]]
+      return -1;
+    int32_t at =
+        trie.first_long_walk<Team>(root, history.tokens, history.length - longest, history.length);
+    if (at < 0) return -1;
+    int32_t node = root;
+    for (; at < history.length; ++at) node = trie.advance(node, history[at]);
+    return node;
+  }
+
   /// Calls `sink(token, entry)` for the tile's successors of each suffix that is a phrase prefix:
   /// children of the non-empty ones, or endings of all. Each member walks one suffix, and then the
   /// team shares long lists. `InOrder` finishes each suffix before the next longer one starts.
@@ -44,12 +59,15 @@ struct PhraseRows {
       }
     };
     const int32_t root = trie.root(group);
-    const int64_t longest = min_of(history.length, trie.depth - 1);
+    const int32_t longest = min_of(history.length, trie.depth - 1);
+    const int32_t linked = long_suffix<Team>(root, history, longest);
     for (int64_t base = kind == Successors::kChildren; base <= longest; base += Team::size()) {
       const auto suffixes = static_cast<int>(min_of<int64_t>(Team::size(), longest - base + 1));
       if (Team::rank() < suffixes) {
         const auto length = static_cast<int32_t>(base + Team::rank());
-        const int32_t node = trie.walk(root, history.tokens.from(history.length - length), length);
+        const int32_t node =
+            linked < 0 ? trie.walk(root, history.tokens.from(history.length - length), length)
+                       : trie.suffix_of(linked, length);
         IndexRange range = successors(kind, node, tile);
         if (!InOrder && range.size() <= 2) {
           feed(range, 0, 1);
@@ -192,38 +210,81 @@ struct FindPhrases {
   PhraseRows phrases;
   Ints since, ends, found;
 
+  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+    fault.require_not_negative("since", b, since[b]);
+  }
+
   template <class Team>
   NGRAMOPS_TEAM void answer(int64_t b, const RowHistory& history) const {
     const TrieView& trie = phrases.trie;
     const int32_t root = history.live ? trie.root(phrases.groups[b]) : -1;
-    const int64_t seen =
-        clamp_to<int64_t>(since[b], history.start, history.start + history.length) - history.start;
-    // A match is its end, then its start: the least is the first to end, and of those the longest.
-    constexpr uint64_t kNone = ~uint64_t{0};
-    uint64_t best = kNone, mine = kNone;
+    const auto seen = static_cast<int32_t>(
+        clamp_to<int64_t>(since[b], history.start, history.start + history.length) - history.start);
+    const int32_t from = max_of(seen + 1 - trie.depth, 0), length = root < 0 ? 0 : history.length;
+    const bool by_links =
+        trie.has_links() && trie.first_long_walk<Team>(root, history.tokens, from, length) >= 0;
+    Match mine;
+    const uint64_t best = by_links
+                              ? follow_links<Team>(root, history, seen, mine)
+                              : walk_each<Team>(root, history.tokens, from, seen, length, mine);
+    if (best == kNone ? Team::rank() == 0 : mine.order == best) {
+      ends.set(b, best == kNone ? -1 : history.start + static_cast<int64_t>(best >> 32));
+      found.set(b, mine.phrase);
+    }
+  }
+
+ private:
+  static constexpr uint64_t kNone = ~uint64_t{0};
+
+  struct Match {
+    /// Its end, then its start: the least is the first to end, and of those the longest.
+    uint64_t order = kNone;
     int32_t phrase = -1;
-    const int64_t length = root < 0 ? 0 : history.length;
-    for (int64_t base = max_of<int64_t>(seen + 1 - trie.depth, 0);
-         base < min_of<int64_t>(length, best >> 32); base += Team::size()) {
+  };
+
+  // Each of these sets a member's best match that ends after `seen`, and returns the least order.
+
+  template <class Team>
+  NGRAMOPS_TEAM uint64_t walk_each(int32_t root, IdSpan tokens, int32_t from, int32_t seen,
+                                   int32_t length, Match& mine) const {
+    const TrieView& trie = phrases.trie;
+    uint64_t best = kNone;
+    for (int64_t base = from; base < min_of<int64_t>(length, best >> 32); base += Team::size()) {
       const int64_t start = base + Team::rank(), limit = min_of<int64_t>(length, best >> 32);
       int32_t node = root;
       for (int64_t at = start; at < limit && node >= 0; ++at) {
-        const int32_t token = history.tokens.token(at);
+        const int32_t token = tokens.token(at);
         const int32_t ended = at >= seen ? trie.phrase_ended(node, token) : -1;
         if (ended < 0) {
           node = trie.child(node, token);
           continue;
         }
-        const uint64_t match = static_cast<uint64_t>(at + 1) << 32 | start;
-        if (match < mine) mine = match, phrase = ended;
+        const uint64_t order = static_cast<uint64_t>(at + 1) << 32 | start;
+        if (order < mine.order) mine = {order, ended};
         break;
       }
-      best = Team::min(mine);
+      best = Team::min(mine.order);
     }
-    if (best == kNone ? Team::rank() == 0 : mine == best) {
-      ends.set(b, best == kNone ? -1 : history.start + static_cast<int64_t>(best >> 32));
-      found.set(b, phrase);
+    return best;
+  }
+
+  /// Each member takes a share of the ends, and must start a whole phrase before it.
+  template <class Team>
+  NGRAMOPS_TEAM uint64_t follow_links(int32_t root, const RowHistory& history, int32_t seen,
+                                      Match& mine) const {
+    const TrieView& trie = phrases.trie;
+    const int64_t share =
+        max_of(ceil_div<int32_t>(history.length - seen, Team::size()), trie.depth / 4);
+    const int64_t begin = seen + share * Team::rank();
+    const int64_t end = begin < history.length ? min_of<int64_t>(begin + share, history.length) : 0;
+    int32_t node = root;
+    for (int64_t at = max_of<int64_t>(begin + 1 - trie.depth, 0); at < end; ++at) {
+      node = trie.advance(node, history.tokens.token(at));
+      if (at < begin || trie.links[node].phrase < 0) continue;
+      mine = {static_cast<uint64_t>(at + 1) << 32, trie.links[node].phrase};
+      break;
     }
+    return Team::min(mine.order);
   }
 };
 

@@ -1,6 +1,7 @@
 // What the ops of this family work on: a row's history, and a tile of its logits.
 #pragma once
 
+#include "core/faults.h"
 #include "core/views.h"
 
 namespace ngramops::detail {
@@ -9,6 +10,7 @@ struct RowHistory {
   IdSpan tokens;  ///< From column `start` on.
   int32_t start, length;
   bool live;
+  bool faulty;  ///< It is not live because of a bad value, which the results must show.
 
   NGRAMOPS_HOST_DEVICE int32_t operator[](int32_t i) const { return tokens.token(i); }
 };
@@ -16,6 +18,7 @@ struct RowHistory {
 struct HistoryView {
   Matrix table;
   Ints rows, starts, ends;
+  bool may_be_padded;  ///< Trailing negative tokens are no part of a history.
 
   NGRAMOPS_HOST_DEVICE RowHistory of(int64_t b) const {
     const int64_t row = rows[b], start = starts[b], end = ends[b];
@@ -24,6 +27,29 @@ struct HistoryView {
     if (!live) return {};
     return {table.ids(row).from(start), static_cast<int32_t>(start),
             static_cast<int32_t>(max_of<int64_t>(end - start, 0)), true};
+  }
+
+  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+    const int64_t row = rows[b], start = starts[b], end = ends[b];
+    fault.require_index("rows", b, row, 0, table.rows - 1);
+    fault.require_index("starts", b, start, 0, table.width);
+    fault.require_index("ends", b, end, 0, table.width);
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void drop_padding(RowHistory& row) const {
+    if (!may_be_padded || row.length == 0 || row.tokens[row.length - 1] >= 0) [[likely]]
+      return;
+    auto padding = static_cast<uint32_t>(row.length);
+    for (uint32_t first = Team::rank(); first < padding;
+         first += Team::kLoadsAhead * Team::size()) {
+      NGRAMOPS_UNROLL
+      for (int i = 0; i < Team::kLoadsAhead; ++i) {
+        const uint32_t back = min_of<uint32_t>(first + i * Team::size(), row.length - 1);
+        if (row.tokens[row.length - 1 - back] >= 0) padding = min_of(padding, back);
+      }
+    }
+    row.length -= static_cast<int32_t>(Team::min(padding));
   }
 };
 
@@ -62,6 +88,13 @@ struct LogitTile {
     } else {
       reinterpret_cast<uint16_t*>(out)[token] = static_cast<uint16_t>(bits);
     }
+  }
+
+  template <class Team>
+  NGRAMOPS_TEAM void fill_with_nan() const {
+    NGRAMOPS_NO_UNROLL
+    for (int32_t token = begin + Team::rank(); token < end; token += Team::size())
+      store(token, ~0u);
   }
 
   /// Makes `out` equal `in`, ready for sparse edits.

@@ -125,6 +125,26 @@ class TrieBuilder {
   int32_t read_ = 0, kept_ = 0;
 };
 
+/// Nodes go breadth first, so a node's suffixes are linked before it is. The jumps are Myers's
+/// skew-binary pointers (1983).
+void link_suffixes(const TrieView& trie, TrieLink* links) {
+  std::vector<int32_t> hops(trie.node_count);  // Along the suffix links to a root.
+  for (int32_t root = 0; root < trie.root_count; ++root) links[root] = {0, root, root, -1};
+  for (int32_t parent = 0; parent < trie.node_count; ++parent) {
+    const IndexRange children = trie.children(parent);
+    for (int32_t node = children.begin; node < children.end; ++node) {
+      const int32_t token = trie.nodes[node].token, own = trie.phrase_ended(parent, token);
+      const int32_t suffix =
+          parent < trie.root_count ? parent : trie.advance(links[parent].suffix, token);
+      const int32_t near = links[suffix].jump, far = links[near].jump;
+      const bool equal_jumps = hops[suffix] - hops[near] == hops[near] - hops[far];
+      hops[node] = hops[suffix] + 1;
+      links[node] = {links[parent].length + 1, suffix, equal_jumps ? far : suffix,
+                     own >= 0 ? own : links[suffix].phrase};
+    }
+  }
+}
+
 }  // namespace
 
 TrieTables::TrieTables(const TokenTrie::Phrases& phrases)
@@ -140,11 +160,12 @@ TrieTables::TrieTables(const TokenTrie::Phrases& phrases)
            .has_values = phrases.values.has_value(),
            .dense_groups = roots == 0 || built.nodes[roots - 1].token == roots - 1};
   TrieView host;
-  bytes.resize(lay_out(nullptr, host));
-  lay_out(bytes.data(), host);
+  copies.host().resize(lay_out(nullptr, host));
+  lay_out(copies.host().data(), host);
   std::ranges::copy(built.nodes, const_cast<TrieNode*>(host.nodes));
   std::ranges::copy(built.endings, const_cast<TrieEnding*>(host.endings));
   std::ranges::copy(built.values, const_cast<float*>(host.values));
+  if (host.has_links()) link_suffixes(host, const_cast<TrieLink*>(host.links));
 }
 
 int64_t TrieTables::lay_out(const std::byte* base, TrieView& view) const {
@@ -153,12 +174,13 @@ int64_t TrieTables::lay_out(const std::byte* base, TrieView& view) const {
   view.nodes = arena.take<TrieNode>(int64_t{sizes.node_count} + 1);
   view.endings = arena.take<TrieEnding>(sizes.ending_count);
   view.values = arena.take<float>(sizes.has_values ? sizes.ending_count : 0);
+  view.links = arena.take<TrieLink>(sizes.has_links() ? sizes.node_count : 0);
   return arena.used();
 }
 
-TrieView TrieTables::view(const Checker& check) const {
+TrieView TrieTables::view(Checker& check) const {
   TrieView view;
-  lay_out(copies.find(check, "trie", bytes), view);
+  lay_out(copies.find(check), view);
   return view;
 }
 
@@ -169,7 +191,7 @@ TokenTrie::TokenTrie(const Phrases& phrases)
 
 TokenTrie::Phrases TokenTrie::phrases() const {
   detail::TrieView trie;
-  tables_->lay_out(tables_->bytes.data(), trie);
+  tables_->lay_out(tables_->copies.host().data(), trie);
   std::vector<int32_t> parents(trie.node_count, -1);
   std::vector<std::pair<int32_t, int32_t>> node_and_ending(tables_->given_phrases, {-1, -1});
   for (int32_t node = 0; node < trie.node_count; ++node) {
@@ -196,10 +218,10 @@ TokenTrie::Phrases TokenTrie::phrases() const {
 
 int64_t TokenTrie::num_phrases() const { return tables_->sizes.ending_count; }
 int64_t TokenTrie::num_nodes() const { return tables_->sizes.node_count; }
-int64_t TokenTrie::nbytes() const { return std::ssize(tables_->bytes); }
+int64_t TokenTrie::nbytes() const { return std::ssize(tables_->copies.host()); }
 
 void TokenTrie::prepare(Device device) const {
-  tables_->copies.prepare("TokenTrie.prepare", tables_->bytes, device);
+  tables_->copies.prepare("TokenTrie.prepare", device);
 }
 
 }  // namespace ngramops

@@ -20,6 +20,18 @@ struct TrieEnding {
   int32_t phrase;
 };
 
+/// A walk from each place of a history takes quadratic time on long phrases that repeat themselves.
+/// So a trie with a phrase longer than this is also an Aho-Corasick automaton.
+inline constexpr int32_t kLongestDirectWalk = 64;
+
+/// Of the tokens that lead to a node.
+struct TrieLink {
+  int32_t length;
+  int32_t suffix;  ///< The node of their longest proper suffix that has one. A root's is itself.
+  int32_t jump;    ///< Further along those links, so that a search takes logarithmic time.
+  int32_t phrase;  ///< The longest that they end with, or -1.
+};
+
 struct IndexRange {
   int32_t begin, end;
 
@@ -59,7 +71,8 @@ NGRAMOPS_HOST_DEVICE int32_t find_token(const Entry* entries, IndexRange range, 
 struct TrieView {
   const TrieNode* nodes = nullptr;  ///< With one more to close the last ranges.
   const TrieEnding* endings = nullptr;
-  const float* values = nullptr;  ///< One an ending, if the trie has values.
+  const float* values = nullptr;    ///< One an ending, if the trie has values.
+  const TrieLink* links = nullptr;  ///< One a node, if `has_links`.
   int32_t node_count = 0;
   int32_t ending_count = 0;
   int32_t root_count = 0;
@@ -67,6 +80,8 @@ struct TrieView {
   int32_t fan_out = 0;  ///< The most children of one node.
   bool has_values = false;
   bool dense_groups = true;  ///< The groups are 0..root_count-1.
+
+  NGRAMOPS_HOST_DEVICE bool has_links() const { return depth > kLongestDirectWalk; }
 
   // Node -1 is off the trie, and has neither children nor endings.
 
@@ -98,6 +113,36 @@ struct TrieView {
   NGRAMOPS_HOST_DEVICE int32_t walk(int32_t node, IdSpan tokens, int32_t length) const {
     for (int32_t i = 0; i < length && node >= 0; ++i) node = child(node, tokens.token(i));
     return node;
+  }
+
+  /// The first place from `from` on where kLongestDirectWalk tokens stay on the trie, or -1.
+  template <class Team>
+  NGRAMOPS_TEAM int32_t first_long_walk(int32_t root, IdSpan tokens, int32_t from,
+                                        int32_t length) const {
+    int32_t at = from + Team::rank();
+    const int32_t last = length - kLongestDirectWalk;
+    while (at <= last && walk(root, tokens.from(at), kLongestDirectWalk) < 0) at += Team::size();
+    return static_cast<int32_t>(Team::min(at <= last ? at : ~uint64_t{0}));
+  }
+
+  // The rest needs links, and a node on the trie.
+
+  /// The node of the longest suffix of the node's tokens and then `token`.
+  NGRAMOPS_HOST_DEVICE int32_t advance(int32_t node, int32_t token) const {
+    for (;; node = links[node].suffix) {
+      const int32_t next = child(node, token);
+      if (next >= 0) return next;
+      if (node < root_count) return node;
+    }
+  }
+
+  /// The node of the last `length` of the node's tokens, or -1.
+  NGRAMOPS_HOST_DEVICE int32_t suffix_of(int32_t node, int32_t length) const {
+    while (links[node].length > length) {
+      const TrieLink& link = links[node];
+      node = links[link.jump].length >= length ? link.jump : link.suffix;
+    }
+    return links[node].length == length ? node : -1;
   }
 };
 

@@ -14,14 +14,13 @@ struct TrieTables {
   static const TrieTables& of(const TokenTrie& trie) { return *trie.tables_; }
 
   /// The trie as the device of a call reads it.
-  TrieView view(const Checker& check) const;
+  TrieView view(Checker& check) const;
 
-  /// Points `view` into a copy of `bytes` at `base`, and returns how long that copy is.
+  /// Points `view` into a copy of the tables at `base`, and returns how long that copy is.
   int64_t lay_out(const std::byte* base, TrieView& view) const;
 
   int64_t given_phrases = 0;
   TrieView sizes;
-  std::vector<std::byte> bytes;
   DeviceCopies copies;
 };
 

@@ -7,6 +7,7 @@
 #include "sampling/random.h"
 #include "sampling/rules.h"
 #include "sampling/state_rules.h"
+#include "selection/row_maximum.h"
 
 namespace ngramops::detail {
 
@@ -35,6 +36,7 @@ struct SampleArgs {
   Matrix kept{};  ///< Filtered logits, or the ids of a sorted nucleus.
   Ints slots{}, record{};
   StateView state{};
+  FaultLog log{};
 
   /// Whether `settle` reads memory that earlier work may be writing.
   NGRAMOPS_HOST_DEVICE bool settles_from_arrays() const {
@@ -47,22 +49,26 @@ struct SampleArgs {
   NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
     job.row = job.slot = b, job.column = 0, job.request = {};
     int64_t k;
-    float p, heat = 1, least = 0, factor = kLog2E;
+    float given_p, given_heat = 1, given_least = 0;
     if (steps) {
       const int64_t slot = job.slot = slots[b];
       if (!state.has(slot)) return;
-      k = state.top_k[slot], p = state.top_p.get(slot);
+      k = state.top_k[slot], given_p = state.top_p.get(slot);
       job.column = state.next_column(slot);
     } else {
       // All are asked for before any is used, so that a GPU waits only once.
-      k = top_k[b], p = top_p[b], heat = temperature[b], least = min_p[b];
-      heat = clamp_to(heat, 0.0f, kMaxTemperature), least = clamp_to(least, 0.0f, 1.0f);
-      factor = min_of(kLog2E / heat, 3e38f);
+      k = top_k[b], given_p = top_p[b], given_heat = temperature[b], given_least = min_p[b];
     }
-    p = clamp_to(p, 0.0f, 1.0f);
+    const float p = clamp_to(given_p, 0.0f, 1.0f), least = clamp_to(given_least, 0.0f, 1.0f);
+    const float heat = clamp_to(given_heat, 0.0f, kMaxTemperature);
+    const float factor = steps ? kLog2E : min_of(kLog2E / heat, 3e38f);
+    const bool strict = log.enabled();
+    const bool valid = strict ? (heat == given_heat) & (p == given_p) & (least == given_least)
+                              : (heat == heat) & (p == p) & (least == least);
     const bool greedy = heat == 0 || p == 0;
     job.request = {.live = job.column >= 0,
-                   .valid = heat == heat && p == p && least == least && in.width > 0,
+                   .valid = valid && in.width > 0,
+                   .strict = strict,
                    .probabilities = probabilities,
                    .cuts = p < 1 && !clips,
                    .goal = goal,
@@ -75,13 +81,15 @@ struct SampleArgs {
 
   NGRAMOPS_HOST_DEVICE void draw(int64_t b, RowJob& job) const {
     if (!job.request.live || goal == Goal::kKeptSet) return;
-    const Fraction u = random.draw(b, job.slot, steps ? job.column : random.offsets[b]);
+    const bool counts = steps && random.seeded && !random.seeds.is_array();
+    const Fraction u = random.draw(b, job.slot, steps ? job.column : random.offsets[b],
+                                   counts ? state.request_counts[job.slot] : 0, job.request.strict);
     job.request.u = clips && u.units != Request::kNoDraw ? u.times(job.request.top_p) : u;
   }
 
   NGRAMOPS_HOST_DEVICE void open_slot(int64_t b, RowJob& job) const {
     if (steps && job.request.live) job.seen = state.snapshot(job.slot);
-    job.records = steps && job.request.live && record[b] != 0;
+    job.records = steps && (job.request.live || job.column == StateView::kFull) && record[b] != 0;
   }
 
   NGRAMOPS_HOST_DEVICE RowJob job(int64_t b) const {
@@ -105,12 +113,46 @@ struct SampleArgs {
 
   /// Stores all but the kept set. One thread calls it.
   NGRAMOPS_HOST_DEVICE void finish(int64_t b, const RowJob& job, const Choice& choice) const {
+    if (choice.token < 0 && log.enabled()) [[unlikely]]
+      report_fault(b, choice.value);
     if (goal == Goal::kKeptSet) return;
     store_token(b, job, choice.token, choice.value);
     if (goal != Goal::kTokenAndLogProbs) [[likely]]
       return;
     log_probs.set(b, choice.log_prob);
     kept_log_probs.set(b, choice.kept_log_prob);
+  }
+
+  NGRAMOPS_HOST_DEVICE bool is_live(int64_t b) const {
+    return !steps || state.next_column(slots[b]) >= 0;
+  }
+
+  /// Why row `b` can have no token. `best` is its largest value, or 0 if it was not read.
+  NGRAMOPS_HOST_DEVICE Fault fault(int64_t b, float best) const {
+    Fault found;
+    if (steps) state.inspect(b, slots[b], true, found);
+    if (!is_live(b)) return found;
+    if (steps) found.require_real("state.top_p", slots[b], state.top_p.get(slots[b]), 0, 1);
+    found.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
+    found.require_real("top_p", b, top_p[b], 0, 1);
+    found.require_real("min_p", b, min_p[b], 0, 1);
+    found.require_real("uniform", b, random.uniform[b], 0, 1);
+    if (probabilities && is_misscaled(best))
+      found.require_real("probs", b, best, kLeastTopProbability, 1, Fault::Kind::kProbabilities);
+    return found;
+  }
+
+  NGRAMOPS_COLD void report_fault(int64_t b, float best) const { log.report(fault(b, best)); }
+};
+
+/// The rule for `check_values`.
+struct SampleFaults {
+  SampleArgs args;
+
+  template <class Team>
+  NGRAMOPS_TEAM Fault fault(int64_t b) const {
+    return args.fault(b,
+                      args.probabilities && args.is_live(b) ? row_maximum(Team{}, args.in, b) : 0);
   }
 };
 

@@ -2,6 +2,8 @@
 
 #include <sys/random.h>
 
+#include "core/value_checks.h"
+
 namespace ngramops::detail {
 namespace {
 
@@ -9,6 +11,13 @@ Ints check_words(Checker& check, const char* name, const PerRow<uint64_t>& words
   if (!words.array) return Ints::constant(static_cast<int64_t>(words.number));
   check.input(name, *words.array, kIndexTypes | TypeSet{DType::kUInt32, DType::kUInt64}, {"batch"});
   return as_ints(*words.array);
+}
+
+/// Whether numbers leave every row only its first token.
+bool is_greedy(const SampleArgs& args) {
+  const auto is_zero = [](const Floats& values) { return !values.is_array && values.number == 0; };
+  const bool top_one = !args.top_k.is_array() && args.top_k.first == 1;
+  return !args.steps && (is_zero(args.temperature) || is_zero(args.top_p) || top_one);
 }
 
 /// From the kernel, so that forked children do not repeat each other.
@@ -35,16 +44,22 @@ Matrix check_scores(Checker& check, const char* name, const ConstTensorView& sco
   return as_matrix(scores);
 }
 
-RandomView check_randomness(Checker& check, const Randomness& randomness, bool offset_given) {
+RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args) {
   RandomView view{.seeded = !randomness.uniform, .substream = randomness.substream};
   if (randomness.uniform) view.uniform = check.per_row("uniform", *randomness.uniform, 0, 1);
   if (randomness.offset) view.offsets = check_words(check, "offset", *randomness.offset);
   if (randomness.seed) {
     view.seeds = check_words(check, "seed", *randomness.seed);
-    if (view.seeded && !randomness.offset && !offset_given) {
+    if (view.seeded && !randomness.offset && !args.steps) {
       check.fail("seed needs an offset, such as the position, or every step draws the same number");
     }
-  } else if (view.seeded) {
+    if (view.seeded && args.steps && !view.seeds.is_array() &&
+        !args.state.request_counts.is_array()) {
+      check.fail(
+          "one seed for all slots needs state.request_counts, or every request in a slot "
+          "draws the same numbers; give the state that array, or pass a seed for each row");
+    }
+  } else if (view.seeded && !is_greedy(args)) {
     view.seeds = Ints::constant(fresh_seed(check));
   }
   return view;
@@ -75,22 +90,18 @@ StateView check_state(Checker& check, const DecodeState& state, StateFields writ
   view.top_p_min = as_floats(field("state.top_p_min", state.top_p_min, kFloat));
   view.reset_tokens = as_ints(field("state.reset_tokens", state.reset_tokens, kIndexTypes));
   view.finished = as_ints(field("state.finished", state.finished, DType::kUInt8));
+  if (state.request_counts) {
+    view.request_counts =
+        as_ints(field("state.request_counts", *state.request_counts, kIndexTypes));
+  }
   check.require_range("max_len", view.tokens.width, 1, std::numeric_limits<int32_t>::max());
   return view;
 }
 
-void check_slot_values(Checker& check, const StateView& state, const Ints& slots, bool appends) {
-  if (!check.checks_values()) return;
-  const int64_t batch = check.size("batch"), count = state.tokens.rows, read = appends ? count : 0;
-  const Ints picked = check.fetch(slots, batch), lengths = check.fetch(state.lengths, read),
-             finished = check.fetch(state.finished, read), skip = check.fetch(state.skip, read);
-  for (int64_t b = 0; b < batch; ++b) {
-    const int64_t slot = picked[b];
-    if (slot < 0) continue;
-    check.require_value("slots", b, slot, 0, count - 1);
-    if (!appends || finished[slot] || skip[slot]) continue;
-    check.require_value("state.lengths", slot, lengths[slot], 0, state.tokens.width - 1);
-  }
+void check_sample_values(const Checker& check, SampleArgs& args) {
+  args.log = check.fault_log();
+  const double nanoseconds = args.probabilities ? 20 + args.in.width / 8.0 : 20;
+  check_values(check, args.in.rows, SampleFaults{args}, nanoseconds);
 }
 
 }  // namespace ngramops::detail

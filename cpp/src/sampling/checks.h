@@ -10,13 +10,12 @@ namespace ngramops::detail {
 /// Logits or probabilities, which set the batch and the device.
 Matrix check_scores(Checker& check, const char* name, const ConstTensorView& scores);
 
-/// `offset_given` says that the op has offsets of its own.
-RandomView check_randomness(Checker& check, const Randomness& randomness,
-                            bool offset_given = false);
+/// `args` has the filters already.
+RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args);
 
 StateView check_state(Checker& check, const DecodeState& state, StateFields written);
 
-/// Makes the value checks, if they are on. `appends` adds those of the live slots' lengths.
-void check_slot_values(Checker& check, const StateView& state, const Ints& slots, bool appends);
+/// Checks the values inside the arrays, or has the kernel do so.
+void check_sample_values(const Checker& check, SampleArgs& args);
 
 }  // namespace ngramops::detail

@@ -1,3 +1,5 @@
+#include "core/cuda/for_each.cuh"
+#include "core/value_checks.h"
 #include "sampling/args.h"
 #include "sampling/quick_draw.cuh"
 #include "selection/block_launch.cuh"
@@ -7,9 +9,9 @@ namespace {
 
 using namespace cuda;
 
-/// Chunks that keep nothing are written without being read again.
+/// Chunks that keep nothing are written without being read again. A `faulty` row becomes NaN.
 template <class T>
-__device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
+__device__ __noinline__ void write_kept(bool faulty, bool keeps_any, Rank last, T* out) {
   const BlockSlice<T> slice;
   using Part = Chunk<T>;
   T* const base = out - slice.row.begin;
@@ -19,7 +21,7 @@ __device__ __noinline__ void write_kept(bool keeps_any, Rank last, T* out) {
     const uint32_t first = slice.first_of(step);
     Part chunk;
 #pragma unroll
-    for (uint32_t& word : chunk.words) word = Part::kMasked;
+    for (uint32_t& word : chunk.words) word = faulty ? ~0u : Part::kMasked;
     if (keeps_any && to_float(slice.noted(step)) >= slice.ranking.value(last)) {
       chunk = slice.row.load(first);
       chunk.ban_after(first, slice.ranking, last);
@@ -182,7 +184,8 @@ __global__ void __launch_bounds__(kSelectThreads, Roomy ? 1 : kSelectBlocksResid
   if (finishes) args.finish(job.row, job, choice);
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (Kind == RowKind::kPlain && args.goal == Goal::kKeptSet) [[unlikely]]
-    write_kept(choice.keeps_any, choice.last_kept, args.kept.row<T>(job.row));
+    write_kept(job.request.strict && !job.request.valid, choice.keeps_any, choice.last_kept,
+               args.kept.row<T>(job.row));
 }
 
 }  // namespace
@@ -203,5 +206,7 @@ void run_cuda(const SampleArgs& given, Stream stream) {
                                                                       in.dtype, grid);
   });
 }
+
+template void run_cuda(const ValueCheck<SampleFaults>&, Stream);
 
 }  // namespace ngramops::detail

@@ -23,8 +23,9 @@ void sample(const ConstTensorView& logits, const SamplingParams& params,
             const Randomness& randomness, const TensorView& tokens, const Context& context) {
   Checker check("sample", context);
   SampleArgs args = check_logits(check, Goal::kToken, logits, params);
-  args.random = check_randomness(check, randomness);
+  args.random = check_randomness(check, randomness, args);
   args.tokens = check.index_output("out", tokens, "batch");
+  check_sample_values(check, args);
   if (args.in.rows > 0) dispatch(check, args);
 }
 
@@ -34,10 +35,11 @@ void sample_with_log_probs(const ConstTensorView& logits, const SamplingParams& 
                            const Context& context) {
   Checker check("sample_with_log_probs", context);
   SampleArgs args = check_logits(check, Goal::kTokenAndLogProbs, logits, params);
-  args.random = check_randomness(check, randomness);
+  args.random = check_randomness(check, randomness, args);
   args.tokens = check.index_output("out.tokens", tokens, "batch");
   args.log_probs = check.float32_output("out.log_probs", log_probs, "batch");
   args.kept_log_probs = check.float32_output("out.kept_log_probs", kept_log_probs, "batch");
+  check_sample_values(check, args);
   if (args.in.rows > 0) dispatch(check, args);
 }
 
@@ -47,6 +49,7 @@ void filter_logits(const ConstTensorView& logits, const SamplingParams& params,
   SampleArgs args = check_logits(check, Goal::kKeptSet, logits, params);
   check.output("out", out, logits.dtype, {"batch", "vocab"}, {&logits});
   args.kept = as_matrix(out);
+  check_sample_values(check, args);
   if (out.size() > 0) dispatch(check, args);
 }
 

@@ -30,15 +30,16 @@ struct RandomView {
   Floats uniform{};
   Ints seeds{}, offsets{};
 
-  /// `place`, the row or its slot, tells apart the rows that share one seed.
-  NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset) const {
+  /// Rows that share one seed differ by `place`, the row or its slot, and the requests that follow
+  /// each other in a slot by `request`. If `strict`, a `uniform` out of range gives no draw.
+  NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset, uint32_t request,
+                                     bool strict) const {
     if (!seeded) {
-      const float given = uniform[b];
-      return given != given ? Fraction{Request::kNoDraw}
-                            : Fraction::of(clamp_to(given, 0.0f, 1.0f));
+      const float given = uniform[b], u = clamp_to(given, 0.0f, 1.0f);
+      return (strict ? given : u) == u ? Fraction::of(u) : Fraction{Request::kNoDraw};
     }
     const auto row = static_cast<uint32_t>(seeds.is_array() ? 0 : place);
-    return {(philox(seeds[b], offset, row, substream) + uint64_t{1}) << 31};
+    return {(philox(seeds[b], offset, row, substream + request) + uint64_t{1}) << 31};
   }
 };
 

@@ -7,12 +7,23 @@ namespace ngramops::detail {
 
 enum class Goal : uint8_t { kKeptSet, kToken, kTokenAndLogProbs };
 
+/// The limits of a row's largest probability. Below, weights in units of 2^-40 would miss the
+/// promised precision; above, they would be clamped by more than a rounding error.
+inline constexpr float kLeastTopProbability = 0x1p-26f, kMostProbability = 1 + 0x1p-16f;
+
+/// A row with a NaN or nothing positive has no token, and that is no fault.
+NGRAMOPS_HOST_DEVICE bool is_misscaled(float top_probability) {
+  return (top_probability > kMostProbability) |
+         ((top_probability > 0) & (top_probability < kLeastTopProbability));
+}
+
 /// One row's parameters, in range. A `top_k` of 1 stands for every way of being greedy.
 struct Request {
   static constexpr uint64_t kNoDraw = ~uint64_t{0};
 
-  bool live;   ///< Otherwise the row is not read, and changes no state.
-  bool valid;  ///< No parameter is NaN.
+  bool live;    ///< Otherwise the row is not read, and changes no state.
+  bool valid;   ///< No parameter is NaN, or out of range if `strict`.
+  bool strict;  ///< A bad value gives no token. Otherwise it is clamped.
   bool probabilities;
   bool cuts;  ///< Top-p drops tokens before the draw.
   Goal goal;
@@ -23,6 +34,10 @@ struct Request {
   Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
 
   NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
+
+  NGRAMOPS_HOST_DEVICE bool refuses(float best) const {
+    return strict & probabilities & is_misscaled(best);
+  }
 
   /// Just a token is wanted, and only top-p limits it.
   NGRAMOPS_HOST_DEVICE bool is_plain() const {
@@ -45,7 +60,7 @@ struct Request {
 
 struct Choice {
   int32_t token = -1;
-  float value = 0;  ///< The token's.
+  float value = 0;  ///< The token's. Without one, the row's best, if it was read.
   float log_prob = kNaN, kept_log_prob = kNaN;
   bool keeps_any = false;
   Rank last_kept = 0;  ///< Exact only for Goal::kKeptSet.

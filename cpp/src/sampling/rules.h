@@ -53,7 +53,8 @@ class Chooser {
       floor_ =
           row.ranking().last_at_least(best_ + request.temperature * natural_log(request.min_p));
     search_ = {survey.candidates.within(weighed_), static_cast<uint64_t>(top_k_)};
-    step_ = !(best_ > floor) || request.u.units == Request::kNoDraw ? kNoChoice
+    step_ = !(best_ > floor) || request.refuses(best_) || request.u.units == Request::kNoDraw
+                ? kNoChoice
             : top_k_ > 0 || request.goal == Goal::kTokenAndLogProbs ? kTopK
             : request.cuts                                          ? kTopP
                                                                     : kDraw;
@@ -105,7 +106,7 @@ class Chooser {
   /// `rank` is the drawn or plucked token's, or else `last()` once there is no task left.
   template <class Row>
   NGRAMOPS_TEAM Choice choice(const Row& row, const Request& request, Rank rank) const {
-    if (step_ == kNoChoice) return {};
+    if (step_ == kNoChoice) return {.value = best_};
     const float value = row.ranking().value(rank);
     Choice made{row.id(row.ranking().position(rank)), value, kNaN, kNaN, true, rank};
     if (request.goal == Goal::kTokenAndLogProbs) [[unlikely]] {

@@ -11,6 +11,7 @@ struct ScreenedRow {
   RowJob job;
   uint64_t total;  ///< The whole row's weight.
   int32_t count;   ///< Of its candidates.
+  float best;
 };
 
 /// The workspace. Keys and ids are `[batch, vocab]`; the sort goes back and forth between the two
@@ -76,7 +77,7 @@ struct SortArgs {
     uint32_t* keys = scratch.keys[0] + b * sample.in.width;
     int32_t* ids = scratch.ids[0] + b * sample.in.width;
 
-    int32_t count = first > 0;
+    int32_t count = first > 0 && !request.refuses(first);
     if (count > 0 && request.top_k != 1 &&
         (request.top_p.is_whole() || weight_of_probability(first) < target)) {
       // Tokens below this weight cannot fill what top-p leaves out, even all together.
@@ -87,7 +88,7 @@ struct SortArgs {
       ids[0] = static_cast<int32_t>(best);
     }
     if (Team::rank() != 0) return;
-    scratch.rows[b] = {job, total, count};
+    scratch.rows[b] = {job, total, count, first};
     scratch.begins[b] = static_cast<int32_t>(b % group_rows() * sample.in.width);
     scratch.ends[b] = scratch.begins[b] + (count > 1 ? count : 0);
   }
@@ -119,7 +120,8 @@ struct SortArgs {
     }
     if (Team::rank() != 0) return;
     sample.finish(b, row.job,
-                  kept > 0 ? Choice{ids[drawn], to_float(value_of_key<T>(keys[drawn]))} : Choice{});
+                  kept > 0 ? Choice{ids[drawn], to_float(value_of_key<T>(keys[drawn]))}
+                           : Choice{.value = row.best});
   }
 
  private:

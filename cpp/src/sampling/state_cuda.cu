@@ -1,12 +1,17 @@
 #include "core/cuda/for_each.cuh"
+#include "core/value_checks.h"
 #include "sampling/state_rules.h"
 
 namespace ngramops::detail {
 
-template void run_cuda(const ForEach<InitializeState>&, cuda::Stream);
+template void run_cuda(const ForEachTeam<InitializeState>&, cuda::Stream);
 template void run_cuda(const ForEach<ConfigureSlots>&, cuda::Stream);
-template void run_cuda(const ForEach<ResetSlots>&, cuda::Stream);
+template void run_cuda(const ForEachTeam<ResetSlots>&, cuda::Stream);
 template void run_cuda(const ForEach<RecordTokens>&, cuda::Stream);
 template void run_cuda(const ForEach<DecayTopP>&, cuda::Stream);
+
+template void run_cuda(const ValueCheck<SlotRows<false>>&, cuda::Stream);
+template void run_cuda(const ValueCheck<SlotRows<true>>&, cuda::Stream);
+template void run_cuda(const ValueCheck<ConfigureSlots>&, cuda::Stream);
 
 }  // namespace ngramops::detail

@@ -9,12 +9,12 @@ namespace ngramops::detail {
 struct StateFields {
   static constexpr uint32_t kTokens = 1, kLogProbs = 1 << 1, kLengths = 1 << 3,
                             kCumLogProbs = 1 << 5, kTopP = 1 << 8, kFinished = 1 << 13,
-                            kAll = (1 << 14) - 1;
+                            kRequestCounts = 1 << 14, kAll = (1 << 15) - 1;
 
-  static constexpr uint32_t kOfReset = kLengths | kCumLogProbs | kTopP | kFinished;
   static constexpr uint32_t kOfRecord = kTokens | kLogProbs | kLengths | kCumLogProbs | kFinished;
   static constexpr uint32_t kOfStep = kOfRecord | kTopP;
-  static constexpr uint32_t kOfConfigure = kAll & ~kOfRecord;
+  static constexpr uint32_t kOfReset = kOfStep | kRequestCounts;
+  static constexpr uint32_t kOfConfigure = kAll & ~kOfRecord & ~kRequestCounts;
 
   uint32_t bits;
 

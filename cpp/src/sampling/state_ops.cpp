@@ -1,5 +1,4 @@
-#include "core/dispatch.h"
-#include "core/for_each.h"
+#include "core/value_checks.h"
 #include "sampling/checks.h"
 
 namespace ngramops {
@@ -14,10 +13,16 @@ Ints check_any_slots(Checker& check, const StateView& state, const Slots& slots)
   return check.row_indices("slots", slots, "state", state.tokens.rows);
 }
 
-template <class Body>
-void for_each_row(Checker& check, const Body& body, bool appends = false) {
-  check_slot_values(check, body.state, body.slots, appends);
+template <class Rule, class Body>
+void for_each_row(const Checker& check, Body& body) {
+  body.log = check.fault_log();
+  check_values<Rule>(check, check.size("batch"), body);
   if (check.size("batch") > 0) dispatch(check, ForEach<Body>{check.size("batch"), body});
+}
+
+template <class Body>
+void clear_slots(const Checker& check, int64_t count, const Body& body) {
+  if (count > 0) dispatch(check, ForEachTeam<Body>{count, body, 20.0 + body.state.tokens.width});
 }
 
 }  // namespace
@@ -25,14 +30,13 @@ void for_each_row(Checker& check, const Body& body, bool appends = false) {
 void DecodeState::initialize(const Context& context) const {
   Checker check("DecodeState.create", context);
   const InitializeState body{check_state(check, *this, {StateFields::kAll})};
-  const int64_t items = check.size("slots") * body.items_per_slot();
-  if (items > 0) dispatch(check, ForEach<InitializeState>{items, body});
+  clear_slots(check, check.size("slots"), body);
 }
 
 void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
                             const Context& context) const {
   Checker check("DecodeState.configure", context);
-  ConfigureSlots body{.state = check_state(check, *this, {StateFields::kOfConfigure})};
+  ConfigureSlots body{{check_state(check, *this, {StateFields::kOfConfigure})}};
   body.slots = check_any_slots(check, body.state, slots);
   const auto share = [&](const char* name, const std::optional<PerRow<float>>& value) {
     return value ? Setting<Floats>{true, check.per_row(name, *value, 0, 1)} : Setting<Floats>{};
@@ -56,33 +60,35 @@ void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
     check.require_range("max_end_tokens", check.size("max_end_tokens"), 1);
     body.end_token = integer("end_tokens", ends);
   }
-  for_each_row(check, body);
+  for_each_row<ConfigureSlots>(check, body);
 }
 
 void DecodeState::reset(const Slots& slots, const Context& context) const {
   Checker check("DecodeState.reset", context);
   const StateView view = check_state(check, *this, {StateFields::kOfReset});
-  for_each_row(check, ResetSlots{view, check_any_slots(check, view, slots)});
+  const SlotRows<false> rows{view, check_any_slots(check, view, slots), check.fault_log()};
+  check_values(check, check.size("batch"), rows);
+  clear_slots(check, check.size("batch"), ResetSlots{rows});
 }
 
 void record_tokens(const DecodeState& state, const ConstTensorView& tokens,
                    const std::optional<ConstTensorView>& log_probs, const Slots& slots,
                    const Context& context) {
   Checker check("record_tokens", context);
-  RecordTokens body{.state = check_state(check, state, {StateFields::kOfRecord})};
+  RecordTokens body{{check_state(check, state, {StateFields::kOfRecord})}};
   body.tokens = check.index_input("tokens", tokens, "batch");
   if (log_probs) body.log_probs = check.per_row("log_probs", *log_probs, -kInfinity, kInfinity);
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
-  for_each_row(check, body, true);
+  for_each_row<SlotRows<true>>(check, body);
 }
 
 void decay_top_p(const DecodeState& state, const ConstTensorView& tokens, const Slots& slots,
                  const Context& context) {
   Checker check("decay_top_p", context);
-  DecayTopP body{.state = check_state(check, state, {StateFields::kTopP})};
+  DecayTopP body{{check_state(check, state, {StateFields::kTopP})}};
   body.tokens = check.index_input("tokens", tokens, "batch");
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
-  for_each_row(check, body);
+  for_each_row<SlotRows<false>>(check, body);
 }
 
 }  // namespace ngramops

@@ -1,6 +1,7 @@
 // What each op does to a slot of the decoding state.
 #pragma once
 
+#include "core/faults.h"
 #include "core/views.h"
 #include "ngramops/state.h"
 
@@ -8,16 +9,36 @@ namespace ngramops::detail {
 
 struct StateView {
   Matrix tokens{}, log_probs{}, end_tokens{};
-  Ints lengths{}, max_lengths{}, skip{}, top_k{}, reset_tokens{}, finished{};
+  Ints lengths{}, max_lengths{}, skip{}, top_k{}, reset_tokens{}, finished{}, request_counts{};
   Floats cum_log_probs{}, top_p{}, initial_top_p{}, decay{}, top_p_min{};
 
   NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < tokens.rows; }
 
-  /// Where the slot's next token goes; -1 unless it is live, with a length inside its row.
+  static constexpr int64_t kFull = -2;
+
+  /// Where the slot's next token goes. It is -1 unless the slot is live, with a length inside its
+  /// row, and kFull if that length has reached its `max_lengths`.
   NGRAMOPS_HOST_DEVICE int64_t next_column(int64_t slot) const {
     if (!has(slot)) return -1;
     const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
-    return (flags == 0) & (length >= 0) & (length < tokens.width) ? length : -1;
+    const int64_t column = length < max_lengths[slot] ? length : kFull;
+    return (flags == 0) & (length >= 0) & (length < tokens.width) ? column : -1;
+  }
+
+  /// Of row `b`'s slot. `appends` adds the length of a live one.
+  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, int64_t slot, bool appends, Fault& fault) const {
+    fault.require_index("slots", b, slot, INT64_MIN, tokens.rows - 1);
+    if (appends && has(slot) && (finished[slot] | skip[slot]) == 0)
+      fault.require_index("state.lengths", slot, lengths[slot], 0, tokens.width - 1);
+  }
+
+  /// Gives a slot's tokens and log-probabilities their values when new.
+  template <class Team>
+  NGRAMOPS_TEAM void clear_rows(int64_t slot) const {
+    const IdSpan ids = tokens.ids(slot);
+    float* const logs = log_probs.row<float>(slot);
+    const int64_t width = tokens.width;
+    for (int64_t i = Team::rank(); i < width; i += Team::size()) ids.set(i, -1), logs[i] = 0;
   }
 
   /// What recording and decay need of a slot. Reading it all at once overlaps the loads.
@@ -42,6 +63,7 @@ struct StateView {
   /// `column` is the slot's `next_column`, and not -1.
   NGRAMOPS_HOST_DEVICE void record(int64_t slot, int64_t column, const Snapshot& seen,
                                    int32_t token, float log_prob) const {
+    if (column == kFull) return finished.set(slot, Finished::kLength);
     if (token < 0) return finished.set(slot, Finished::kError);
     bool ends = token == seen.first_end_token;
     NGRAMOPS_NO_UNROLL
@@ -55,22 +77,17 @@ struct StateView {
   }
 };
 
-/// One item for each cell of `tokens` and of `end_tokens`.
+/// One team a slot.
 struct InitializeState {
   StateView state;
 
-  NGRAMOPS_HOST_DEVICE int64_t items_per_slot() const {
-    return max_of<int64_t>(max_of(state.tokens.width, state.end_tokens.width), 1);
-  }
-
-  NGRAMOPS_HOST_DEVICE void operator()(int64_t item) const {
-    const int64_t slot = item / items_per_slot(), column = item % items_per_slot();
-    if (column < state.end_tokens.width) state.end_tokens.ids(slot).set(column, -1);
-    if (column < state.tokens.width) {
-      state.tokens.ids(slot).set(column, -1);
-      state.log_probs.row<float>(slot)[column] = 0;
-    }
-    if (column > 0) return;
+  template <class Team>
+  NGRAMOPS_TEAM void run(int64_t slot) const {
+    state.clear_rows<Team>(slot);
+    for (int64_t i = Team::rank(); i < state.end_tokens.width; i += Team::size())
+      state.end_tokens.ids(slot).set(i, -1);
+    if (Team::rank() != 0) return;
+    state.request_counts.set(slot, 0);
     state.lengths.set(slot, 0);
     state.max_lengths.set(slot, state.tokens.width);
     state.skip.set(slot, 0);
@@ -91,17 +108,47 @@ struct Setting {
   Values values{};
 };
 
-struct ConfigureSlots {
+/// What the ops below share. It is also their rule for `check_values`.
+template <bool kAppends>
+struct SlotRows {
   StateView state;
   Ints slots;
+  FaultLog log;
+
+  template <class Team = void>
+  NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
+    Fault found;
+    state.inspect(b, slots[b], kAppends, found);
+    return found;
+  }
+};
+
+struct ConfigureSlots : SlotRows<false> {
   Setting<Floats> top_p, decay, top_p_min;
   Setting<Ints> top_k, skip, max_length, reset_token;
   Setting<Ints> end_token;  ///< One a slot; the others become -1.
   Setting<Matrix> end_tokens;
 
+  template <class Team = void>
+  NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
+    Fault found = SlotRows::fault(b);
+    if (slots[b] < 0) return found;
+    found.require_real("top_p", b, top_p.values[b], 0, 1);
+    found.require_real("decay", b, decay.values[b], 0, 1);
+    found.require_real("top_p_min", b, top_p_min.values[b], 0, 1);
+    found.require_not_negative("max_length", b, max_length.values[b]);
+    return found;
+  }
+
   NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
     const int64_t slot = slots[b];
+    const Fault found = log.enabled() ? fault(b) : Fault{};
+    log.report(found);
     if (!state.has(slot)) return;
+    if (found) {  // The slot then gives no token.
+      state.top_p.set(slot, kNaN);
+      return state.initial_top_p.set(slot, kNaN);
+    }
     const auto set_share = [&](const Floats& field, const Setting<Floats>& setting) {
       if (setting.given)
         field.set(slot, from_float<float>(clamp_to(setting.values[b], 0.0f, 1.0f)));
@@ -128,13 +175,16 @@ struct ConfigureSlots {
   }
 };
 
-struct ResetSlots {
-  StateView state;
-  Ints slots;
-
-  NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
+/// One team a row.
+struct ResetSlots : SlotRows<false> {
+  template <class Team>
+  NGRAMOPS_TEAM void run(int64_t b) const {
     const int64_t slot = slots[b];
-    if (!state.has(slot)) return;
+    if (!state.has(slot)) return log.report(Team::rank() == 0 ? fault(b) : Fault{});
+    state.clear_rows<Team>(slot);
+    if (Team::rank() != 0) return;
+    const bool used = (state.lengths[slot] | state.finished[slot]) != 0;
+    state.request_counts.set(slot, static_cast<uint64_t>(state.request_counts[slot]) + used);
     state.finished.set(slot, 0);
     state.lengths.set(slot, 0);
     state.cum_log_probs.set(slot, 0);
@@ -142,28 +192,26 @@ struct ResetSlots {
   }
 };
 
-struct RecordTokens {
-  StateView state;
-  Ints slots, tokens;
+struct RecordTokens : SlotRows<true> {
+  Ints tokens;
   Floats log_probs;
 
   NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
     const int64_t slot = slots[b], column = state.next_column(slot);
-    if (column < 0) return;
+    if (column == -1) return log.report(fault(b));
     state.record(slot, column, state.snapshot(slot), as_token(tokens[b]),
                  from_float<float>(log_probs[b]));
   }
 };
 
-struct DecayTopP {
-  StateView state;
-  Ints slots, tokens;
+struct DecayTopP : SlotRows<false> {
+  Ints tokens;
 
   NGRAMOPS_HOST_DEVICE void operator()(int64_t b) const {
     const int64_t slot = slots[b];
     const int32_t token = as_token(tokens[b]);
-    if (state.has(slot) && token >= 0)
-      state.top_p.set(slot, state.snapshot(slot).top_p_after(token));
+    if (!state.has(slot)) return log.report(fault(b));
+    if (token >= 0) state.top_p.set(slot, state.snapshot(slot).top_p_after(token));
   }
 };
 

@@ -34,10 +34,10 @@ void check_kept(Checker& check, const char* name, const TensorView& kept, Sample
   args.kept = as_matrix(kept);
 }
 
-void run(Checker& check, const SampleArgs& args, const TopPOptions& options, bool lists = false) {
+void run(Checker& check, SampleArgs& args, const TopPOptions& options, bool lists = false) {
   const auto& workspace = options.workspace;
   if (workspace) check.output("workspace", *workspace, DType::kUInt8, {"bytes"});
-  if (args.steps) check_slot_values(check, args.state, args.slots, true);
+  check_sample_values(check, args);
   if (args.in.rows == 0) return;
   if (options.method == TopPMethod::kSelect) return dispatch(check, args);
 
@@ -81,7 +81,7 @@ void sample_top_p(const ConstTensorView& probs, const PerRow<float>& top_p,
   SampleArgs args = check_probs(check, Goal::kToken, probs, options.boundary);
   args.top_p = check.per_row("top_p", top_p, 0, 1);
   args.top_k = check.per_row("top_k", top_k);
-  args.random = check_randomness(check, randomness);
+  args.random = check_randomness(check, randomness, args);
   args.tokens = check.index_output("out", tokens, "batch");
   run(check, args, options);
 }
@@ -106,7 +106,7 @@ void top_p_step(const ConstTensorView& probs, const DecodeState& state, const Sl
   args.state = check_state(check, state, {StateFields::kOfStep});
   args.slots = check.row_indices("slots", slots, "state", check.size("slots"));
   args.record = check.per_row("record", step.record, 0, kFlagTypes);
-  args.random = check_randomness(check, {.seed = step.seed, .uniform = step.uniform}, true);
+  args.random = check_randomness(check, {.seed = step.seed, .uniform = step.uniform}, args);
   args.tokens = check.index_output("out", tokens, "batch");
   if (step.kept) {
     if (options.method != TopPMethod::kSort)

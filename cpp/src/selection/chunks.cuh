@@ -29,12 +29,6 @@ __device__ __forceinline__ T max_or_nan(T a, T b) {
   return from_bits<T>(packed_max<T>(bit_cast<BitsOf<T>>(a), bit_cast<BitsOf<T>>(b)));
 }
 
-/// As `key_of`, but a NaN comes first, so that a minimum finds it. `value_of_key` undoes it.
-template <class T>
-__device__ __forceinline__ uint32_t key_or_nan(T value) {
-  return to_float(value) != to_float(value) ? 0 : key_of(value);
-}
-
 /// The least range that holds the same values of `T`.
 template <class T>
 __device__ __forceinline__ ValueRange rounded_inward(ValueRange range) {

@@ -7,6 +7,10 @@
 
 namespace ngramops::detail {
 
+float row_maximum(SerialTeam, const Matrix& rows, int64_t r) {
+  return with_simd_level([&](auto level) { return SelectionKernels<level>::maximum(rows, r); });
+}
+
 CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
     : width_(width),
       maxima_count_(ceil_div<int64_t>(width, kTileSize) * kTileColumns),

@@ -90,6 +90,16 @@ void SelectionKernels<Level>::widen(const void* source, DType dtype, int64_t cou
 }
 
 template <SimdLevel Level>
+float SelectionKernels<Level>::maximum(const Matrix& rows, int64_t r) {
+  float best = -kInfinity;
+  FloatTypes::with(rows.dtype, [&]<class T>(T) {
+    if (rows.width > 0)
+      best = to_float(value_of_key<T>(best_key<T>(rows.row<BitsOf<T>>(r), rows.width)));
+  });
+  return best;
+}
+
+template <SimdLevel Level>
 RowSummary SelectionKernels<Level>::summarize(const float* values, int64_t count, float origin,
                                               float factor, float* maxima) {
   return (factor != 0 ? summarize_as<true> : summarize_as<false>)(values, count, origin, factor,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/simd.h"
+#include "selection/row_maximum.h"
 #include "selection/weights.h"
 
 namespace ngramops::detail {
@@ -19,6 +20,9 @@ struct RowSummary {
 template <SimdLevel Level>
 struct SelectionKernels {
   static void widen(const void* source, DType dtype, int64_t count, float* target);
+
+  /// NaN if a value is.
+  static float maximum(const Matrix& rows, int64_t r);
 
   /// Writes the maxima, which ignore NaN. Unless `factor` is 0, it also sums 2 to the power of each
   /// `(value - origin) * factor`, within 2e-4 if the greatest of those is between -60 and 60.

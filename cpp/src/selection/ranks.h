@@ -33,6 +33,12 @@ NGRAMOPS_HOST_DEVICE uint32_t key_of(T value) {
   return (bits & kMagnitude) > kInfinityBits<T> ? kSignBit<T> | kMagnitude : key;
 }
 
+/// As `key_of`, but a NaN comes first, so that a minimum finds it. `value_of_key` undoes it.
+template <class T>
+NGRAMOPS_HOST_DEVICE uint32_t key_or_nan(T value) {
+  return to_float(value) != to_float(value) ? 0 : key_of(value);
+}
+
 /// Keys beyond those of the infinities give NaN.
 template <class T>
 NGRAMOPS_HOST_DEVICE T value_of_key(uint32_t key) {

@@ -2,7 +2,7 @@
 
 #include "core/streaming.h"
 #include "core/vectors.h"
-#include "selection/ranks.h"
+#include "selection/row_maximum.h"
 
 namespace ngramops::detail {
 namespace {
@@ -64,24 +64,6 @@ void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) 
     }
     return count;
   });
-}
-
-/// The key of the largest value, or 0 if there is a NaN. Three integer extremes of the raw bits
-/// tell both, in any float type.
-template <class T>
-uint32_t best_key(const BitsOf<T>* bits, int64_t count) {
-  using Bits = BitsOf<T>;
-  using Signed = std::make_signed_t<Bits>;
-  auto highest = static_cast<Signed>(kSignBit<T>);
-  Bits least = static_cast<Bits>(-1), greatest = 0;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    highest = max_of(highest, static_cast<Signed>(bits[i]));
-    least = min_of(least, bits[i]);
-    greatest = max_of(greatest, bits[i]);
-  }
-  if (highest > Signed{kInfinityBits<T>} || greatest > (kSignBit<T> | kInfinityBits<T>)) return 0;
-  return key_of(from_bits<T>(highest >= 0 ? highest : least));
 }
 
 template <class T>

@@ -39,11 +39,29 @@ void map(const Checker& check, MapArgs args, const ConstTensorView& x, const Con
   dispatch(check, args);
 }
 
+/// Whether repeating over the flat index keeps each entry to its own columns of `x`. Otherwise the
+/// caller most likely expects broadcasting, which gives another result.
+bool repeats_by_rows(const ConstTensorView& view, const ConstTensorView& x) {
+  int first = 0;
+  while (first < view.ndim && view.shape[first] == 1) ++first;
+  const int dims = view.ndim - first;
+  if (dims == 0) return true;
+  const int64_t size = view.size(), width = x.shape[x.ndim - 1];
+  if (dims == 1) return width % size == 0 || size % width == 0;
+  return dims <= x.ndim && std::equal(view.shape.begin() + first, view.shape.begin() + view.ndim,
+                                      x.shape.begin() + x.ndim - dims);
+}
+
 Cycle check_cycle(Checker& check, const char* name, const ConstTensorView& view,
                   const ConstTensorView& x) {
   check.input(name, view, x.dtype, Shape::of(view));
   if (x.size() > 0 && (view.size() == 0 || x.size() % view.size() != 0)) {
     check.fail("the size of ", name, " must divide that of x, ", x.size(), ", got ", view.size());
+  }
+  if (x.size() > 0 && !repeats_by_rows(view, x)) {
+    check.fail(name, " must have the last dimensions of x, ", x,
+               ", or be 1-D with a size that divides a row or holds whole rows, got ", view,
+               "; it is not broadcast");
   }
   return cycle_of(as_single_elements(view));
 }

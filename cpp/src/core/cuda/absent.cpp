@@ -1,5 +1,5 @@
 // The runtime of a CPU-only build: whatever needs a GPU says how to get a CUDA build.
-#include "core/cuda/runtime.h"
+#include "core/cuda/memory.h"
 #include "core/errors.h"
 
 namespace ngramops {
@@ -14,22 +14,26 @@ namespace {
 
 }  // namespace
 
-void require_support(const char* op) { refuse(op); }
+void begin_call(const char* op, int) { refuse(op); }
+FaultLog fault_log(Stream stream) { refuse(stream.op); }
 void require_device(const char* op, int) { refuse(op); }
 int current_device(const char* op) { refuse(op); }
 bool is_capturing(Stream stream) { refuse(stream.op); }
-void download(Stream stream, const void*, void*, size_t) { refuse(stream.op); }
-void* upload(const char* op, int, const void*, size_t) { refuse(op); }
 const void* map_pinned(Stream stream, const void*) { refuse(stream.op); }
-void* allocate_async(Stream stream, size_t) { refuse(stream.op); }
 void wait_for(Stream stream, void*) { refuse(stream.op); }
 
-// Nothing can have been allocated.
-void release(int, void*) noexcept {}
-void release_async(Stream, void*) noexcept {}
+Memory::Memory(const char* op, int, size_t, std::shared_ptr<const void>) { refuse(op); }
+
+// No such object can exist.
+Memory::~Memory() = default;
+void Memory::begin_use(Stream) const {}
+void Memory::end_use(Stream) const {}
+void Memory::end_last_use(Stream) const noexcept {}
 
 }  // namespace detail::cuda
 
+Device device_of_managed_memory(const void*) { detail::cuda::refuse("from_dlpack"); }
+void raise_pending_errors() {}
 bool built_with_cuda() { return false; }
 int cuda_device_count() { return 0; }
 

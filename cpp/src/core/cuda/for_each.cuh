@@ -1,11 +1,13 @@
-// The CUDA side of core/for_each.h: one thread an item.
+// The CUDA side of core/for_each.h: one thread an item, or one block.
 #pragma once
 
+#include "core/cuda/block_team.cuh"
 #include "core/cuda/launch.cuh"
 #include "core/for_each.h"
-#include "core/portable.h"
 
 namespace ngramops::detail {
+
+inline constexpr int kForEachThreads = 256;
 
 template <class Body>
 __global__ void for_each_kernel(const __grid_constant__ ForEach<Body> args) {
@@ -15,10 +17,20 @@ __global__ void for_each_kernel(const __grid_constant__ ForEach<Body> args) {
 }
 
 template <class Body>
+__global__ void for_each_team_kernel(const __grid_constant__ Body body) {
+  cuda::take_turn();
+  body.template run<cuda::BlockTeam>(blockIdx.x);
+}
+
+template <class Body>
 void run_cuda(const ForEach<Body>& args, cuda::Stream stream) {
-  constexpr int kThreads = 256;
-  cuda::launch<for_each_kernel<Body>>(stream, {ceil_div<int64_t>(args.count, kThreads), kThreads},
-                                      args);
+  const int64_t blocks = ceil_div<int64_t>(args.count, kForEachThreads);
+  cuda::launch<for_each_kernel<Body>>(stream, {blocks, kForEachThreads}, args);
+}
+
+template <class Body>
+void run_cuda(const ForEachTeam<Body>& args, cuda::Stream stream) {
+  cuda::launch<for_each_team_kernel<Body>>(stream, {args.count, kForEachThreads}, args.body);
 }
 
 }  // namespace ngramops::detail

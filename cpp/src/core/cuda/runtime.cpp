@@ -1,11 +1,11 @@
 #include "core/cuda/runtime.h"
 
+#include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
-#include <memory>
-#include <vector>
 
 #include "core/cuda/checked.h"
 #include "core/settings.h"
@@ -16,68 +16,87 @@ namespace {
 
 constexpr int kDefaultSharedLimit = 48 * 1024;
 
-/// Lets this thread allocate and free while a stream, its own or another thread's, is captured.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
 int attribute(const char* op, cudaDeviceAttr which, int device) {
   int value = 0;
   check(op, cudaDeviceGetAttribute(&value, which, device));
   return value;
 }
 
-const std::vector<DeviceFacts>& all_device_facts(const char* op) {
-  static const std::vector<DeviceFacts> all = [op] {
-    int count = 0;
-    check(op, cudaGetDeviceCount(&count));
-    std::vector<DeviceFacts> facts;
-    for (int device = 0; device < std::min(count, kMaxDevices); ++device) {
-      // A newer card that runs code built for an older one has neither feature in its kernels.
-      const bool hopper =
-          compiled_architecture(10 * attribute(op, cudaDevAttrComputeCapabilityMajor, device) +
-                                attribute(op, cudaDevAttrComputeCapabilityMinor, device)) >= 90;
-      facts.push_back(
-          {.multiprocessors = attribute(op, cudaDevAttrMultiProcessorCount, device),
-           .shared_bytes = attribute(op, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device),
-           .max_cluster = hopper ? settings().max_cluster : 1,
-           .dependent_launch = hopper && settings().dependent_launch});
-    }
-    return facts;
-  }();
-  return all;
-}
-
-void allow_all_shared_memory(Stream stream, const void* kernel) {
+/// Returns how much dynamic shared memory the kernel may now have.
+int allow_all_shared_memory(Stream stream, const void* kernel) {
   cudaFuncAttributes attributes;
   check(stream.op, cudaFuncGetAttributes(&attributes, kernel));
-  const int limit = attribute(stream.op, cudaDevAttrMaxSharedMemoryPerBlockOptin, stream.device);
-  check(stream.op, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        limit - static_cast<int>(attributes.sharedSizeBytes)));
+  const int limit = attribute(stream.op, cudaDevAttrMaxSharedMemoryPerBlockOptin, stream.device) -
+                    static_cast<int>(attributes.sharedSizeBytes);
+  check(stream.op,
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+  return limit;
 }
 
-/// Destructors cannot report failures, which are normal while the process exits.
-template <class Body>
-void ignoring_errors(int device, const Body& body) noexcept {
-  try {
-    const DeviceGuard guard({"release", device, nullptr});
-    const RelaxedCapture relaxed;
-    check("release", body());
-  } catch (const std::exception&) {
+/// For blocks that each fill a multiprocessor. A MIG slice may allow fewer than the whole card.
+int largest_cluster(Stream stream) {
+  const cudaLaunchConfig_t config{
+      .gridDim = dim3(kMaxCluster),
+      .blockDim = dim3(1024),
+      .dynamicSmemBytes = static_cast<size_t>(allow_all_shared_memory(stream, probe_kernel()))};
+  int blocks = 0;
+  check(stream.op, cudaOccupancyMaxPotentialClusterSize(&blocks, probe_kernel(), &config));
+  return std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
+}
+
+DeviceFacts query_device(Stream stream) {
+  // The driver may run a newer card on PTX for an older one, which has neither of these features.
+  cudaFuncAttributes loaded;
+  check(stream.op, cudaFuncGetAttributes(&loaded, probe_kernel()));
+  const bool hopper = loaded.ptxVersion >= 90;
+  const auto ask = [&](cudaDeviceAttr which) { return attribute(stream.op, which, stream.device); };
+  return {.multiprocessors = ask(cudaDevAttrMultiProcessorCount),
+          .shared_bytes = ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+          .max_cluster = hopper ? largest_cluster(stream) : 1,
+          .dependent_launch = hopper && settings().dependent_launch};
+}
+
+/// The runtime cannot say whether a thread has a context, so the driver is asked.
+struct ContextCalls {
+  explicit ContextCalls(const char* op) {
+    const auto find = [op]<class Function>(const char* name, Function& function) {
+      void* address = nullptr;
+      check(op, cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault));
+      function = reinterpret_cast<Function>(address);
+    };
+    find("cuCtxGetCurrent", get_current);
+    find("cuCtxSetCurrent", set_current);
   }
+
+  PFN_cuCtxGetCurrent_v4000 get_current;
+  PFN_cuCtxSetCurrent_v4000 set_current;
+};
+
+const ContextCalls& context_calls(const char* op) {
+  static const ContextCalls calls(op);
+  return calls;
 }
 
 }  // namespace
 
-void require_support(const char*) {}
+DeviceGuard::DeviceGuard(Stream stream) {
+  if (current_device(stream.op) == stream.device) return;
+  CUcontext previous = nullptr;
+  context_calls(stream.op).get_current(&previous);
+  check(stream.op, cudaSetDevice(stream.device));
+  switched_ = true, previous_context_ = previous;
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (switched_) context_calls("").set_current(static_cast<CUcontext>(previous_context_));
+}
 
 void require_device(const char* op, int device) {
-  const auto count = std::ssize(all_device_facts(op));
+  static const int count = [op] {
+    int all = 0;
+    check(op, cudaGetDeviceCount(&all));
+    return std::min(all, kMaxDevices);
+  }();
   if (device < 0 || device >= count) {
     fail(op, "there is no cuda:", device, "; this machine has ", count, " usable GPUs");
   }
@@ -90,8 +109,8 @@ int current_device(const char* op) {
 }
 
 DeviceFacts device_facts(Stream stream) {
-  require_device(stream.op, stream.device);
-  return all_device_facts(stream.op)[stream.device];
+  static PerDevice<DeviceFacts> facts;
+  return facts.get(stream, [&] { return query_device(stream); });
 }
 
 bool is_capturing(Stream stream) {
@@ -135,30 +154,6 @@ void launch_kernel(Stream stream, const void* kernel, const Geometry& geometry, 
   check(stream.op, cudaLaunchKernelExC(&config, kernel, parameters));
 }
 
-void download(Stream stream, const void* source, void* target, size_t bytes) {
-  const DeviceGuard guard(stream);
-  check(stream.op, cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, handle_of(stream)));
-  check(stream.op, cudaStreamSynchronize(handle_of(stream)));
-}
-
-void* upload(const char* op, int device, const void* source, size_t bytes) {
-  const DeviceGuard guard({op, device, nullptr});
-  const RelaxedCapture relaxed;
-  cudaStream_t side = nullptr;
-  check(op, cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking));
-  const std::unique_ptr<CUstream_st, cudaError_t (*)(cudaStream_t)> closer(side, cudaStreamDestroy);
-  void* memory = nullptr;
-  check(op, cudaMalloc(&memory, bytes));
-  std::unique_ptr<void, cudaError_t (*)(void*)> copy(memory, cudaFree);
-  check(op, cudaMemcpyAsync(memory, source, bytes, cudaMemcpyHostToDevice, side));
-  check(op, cudaStreamSynchronize(side));
-  return copy.release();
-}
-
-void release(int device, void* copy) noexcept {
-  ignoring_errors(device, [&] { return cudaFree(copy); });
-}
-
 const void* map_pinned(Stream stream, const void* host) {
   const DeviceGuard guard(stream);
   cudaPointerAttributes attributes;
@@ -166,29 +161,25 @@ const void* map_pinned(Stream stream, const void* host) {
   return attributes.type == cudaMemoryTypeUnregistered ? nullptr : attributes.devicePointer;
 }
 
-void* allocate_async(Stream stream, size_t bytes) {
-  const DeviceGuard guard(stream);
-  void* memory = nullptr;
-  check(stream.op, cudaMallocAsync(&memory, bytes, handle_of(stream)));
-  return memory;
-}
-
-void release_async(Stream stream, void* memory) noexcept {
-  ignoring_errors(stream.device, [&] { return cudaFreeAsync(memory, handle_of(stream)); });
-}
-
 void wait_for(Stream stream, void* producer) {
   const auto canonical = [](void* handle) { return handle == cudaStreamLegacy ? nullptr : handle; };
   if (canonical(producer) == canonical(stream.handle)) return;
   const DeviceGuard guard(stream);
-  cudaEvent_t event = nullptr;
-  check(stream.op, cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-  const std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> closer(event, cudaEventDestroy);
-  check(stream.op, cudaEventRecord(event, static_cast<cudaStream_t>(producer)));
-  check(stream.op, cudaStreamWaitEvent(handle_of(stream), event, 0));
+  const Event event = make_event(stream.op);
+  check(stream.op, cudaEventRecord(event.get(), static_cast<cudaStream_t>(producer)));
+  check(stream.op, cudaStreamWaitEvent(handle_of(stream), event.get(), 0));
 }
 
 }  // namespace detail::cuda
+
+Device device_of_managed_memory(const void* data) {
+  using namespace detail::cuda;
+  constexpr const char* kOp = "from_dlpack";
+  cudaPointerAttributes attributes{};
+  if (data != nullptr) check(kOp, cudaPointerGetAttributes(&attributes, data));
+  const bool managed = attributes.type == cudaMemoryTypeManaged;
+  return Device::cuda(managed ? attributes.device : current_device(kOp));
+}
 
 bool built_with_cuda() { return true; }
 

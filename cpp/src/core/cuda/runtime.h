@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/faults.h"
 #include "ngramops/tensor.h"
 
 namespace ngramops::detail::cuda {
@@ -34,8 +35,15 @@ struct Geometry {
   int cluster = 1;
 };
 
-/// Throws, saying how to get a CUDA build, unless this is one.
-void require_support(const char* op);
+/// Opens every call on a GPU. Throws the fault that a kernel there has reported, if any; or in a
+/// CPU-only build, an error that says how to get a CUDA one.
+void begin_call(const char* op, int device);
+
+/// Where the stream's kernels report faults.
+FaultLog fault_log(Stream stream);
+
+/// Waits for the stream, and throws the fault that has been reported, if any.
+void await_fault(Stream stream);
 
 /// Throws unless that GPU exists.
 void require_device(const char* op, int device);
@@ -51,19 +59,8 @@ bool is_capturing(Stream stream);
 void launch_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
                    std::atomic<uint64_t>& configured);
 
-/// Waits for the stream, then copies to the host.
-void download(Stream stream, const void* source, void* target, size_t bytes);
-
-/// A new device copy that every stream can read once this returns. `release` frees it.
-void* upload(const char* op, int device, const void* source, size_t bytes);
-void release(int device, void* copy) noexcept;
-
 /// The device's address for pinned host memory; null for pageable memory.
 const void* map_pinned(Stream stream, const void* host);
-
-/// Stream-ordered memory, for the results of callers whose framework cannot allocate.
-void* allocate_async(Stream stream, size_t bytes);
-void release_async(Stream stream, void* memory) noexcept;
 
 /// Makes later work on `stream` wait for what `producer` has been given so far.
 void wait_for(Stream stream, void* producer);

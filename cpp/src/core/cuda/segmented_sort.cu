@@ -17,6 +17,8 @@ int segmented_sort(Stream stream, const SegmentedSort& sort) {
                          scratch, bytes, keys, values, sort.items, sort.segments, sort.begins,
                          sort.ends, 0, sort.key_bits, handle_of(stream)));
   };
+  // CUB would return, and clear, an error that one of the caller's own CUDA calls has left behind.
+  cudaGetLastError();
   run(nullptr);  // CUB's size query.
   if (bytes > sort.scratch_bytes) {
     fail<std::runtime_error>(stream.op, "CUB asks for ", bytes, " bytes, but the plan gives it ",

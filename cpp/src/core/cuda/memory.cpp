@@ -1,0 +1,199 @@
+// Each use leaves an event behind, because a stream may be destroyed or be capturing by the time
+// that the memory is dropped. Dropped memory waits in a list until its events have completed. The
+// host polls them: a stream that waited for them could hold up others in its hardware queue.
+#include "core/cuda/memory.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "core/cuda/checked.h"
+
+namespace ngramops::detail::cuda {
+namespace {
+
+/// Keeps a server's per-request tries from mapping new pages after each synchronisation.
+constexpr uint64_t kPoolBytesKept = 32 << 20;
+
+/// Only allocations, uploads and frees go on this stream, so it never waits for a caller's work.
+struct Pool {
+  cudaMemPool_t memory;
+  cudaStream_t stream;
+};
+
+const Pool& pool_of(const char* op, int device) {
+  static PerDevice<Pool> pools;
+  return pools.get({op, device, nullptr}, [&] {
+    Pool pool;
+    const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
+                                      .location = {cudaMemLocationTypeDevice, device}};
+    uint64_t kept = kPoolBytesKept;
+    check(op, cudaMemPoolCreate(&pool.memory, &properties));
+    check(op, cudaMemPoolSetAttribute(pool.memory, cudaMemPoolAttrReleaseThreshold, &kept));
+    check(op, cudaStreamCreateWithFlags(&pool.stream, cudaStreamNonBlocking));
+    return pool;
+  });
+}
+
+/// Needs a RelaxedCapture.
+bool has_completed(const char* op, const Event& event) {
+  const cudaError_t status = cudaEventQuery(event.get());
+  if (status != cudaErrorNotReady) check(op, status);
+  return status == cudaSuccess;
+}
+
+}  // namespace
+
+struct Memory::Allocation {
+  struct LastUse {
+    unsigned long long stream_id;
+    Event event;
+  };
+
+  int device;
+  std::shared_ptr<const void> source;  ///< An upload may read it after the call has returned.
+  void* data = nullptr;
+  Event filled;
+  std::atomic<bool> known_filled = false;
+  std::mutex mutex;
+  std::vector<LastUse> last_uses;
+
+  /// Takes over the event of a finished stream where it can, so that the list stays short.
+  const Event& event_for(const char* op, unsigned long long stream_id) {
+    auto use = std::ranges::find(last_uses, stream_id, &LastUse::stream_id);
+    if (use != last_uses.end()) return use->event;
+    const RelaxedCapture relaxed;
+    use = std::ranges::find_if(last_uses, [&](auto& old) { return has_completed(op, old.event); });
+    if (use == last_uses.end()) use = last_uses.insert(use, {stream_id, make_event(op)});
+    use->stream_id = stream_id;
+    return use->event;
+  }
+
+  bool free_if_idle() {
+    constexpr const char* kOp = "free";
+    if (data == nullptr) return true;
+    const DeviceGuard guard({kOp, device, nullptr});
+    const auto idle = [](const LastUse& use) { return has_completed(kOp, use.event); };
+    if (!has_completed(kOp, filled) || !std::ranges::all_of(last_uses, idle)) return false;
+    check(kOp, cudaFreeAsync(data, pool_of(kOp, device).stream));
+    return true;
+  }
+};
+
+namespace {
+
+using Allocation = Memory::Allocation;
+
+/// CUDA's own thread adds to it when a graph is destroyed, so no CUDA call is made under its lock.
+struct Retired {
+  std::mutex mutex;
+  std::list<std::unique_ptr<Allocation>> allocations;
+  std::atomic<bool> any = false;
+};
+
+Retired& retired() {
+  static auto* list = new Retired;  // Graphs can outlive static objects.
+  return *list;
+}
+
+void retire(Allocation* allocation) {
+  const std::lock_guard lock(retired().mutex);
+  retired().allocations.emplace_back(allocation);
+  retired().any = true;
+}
+
+void retain_in_graph(const char* op, cudaGraph_t graph, const std::shared_ptr<Allocation>& kept) {
+  using Reference = std::shared_ptr<Allocation>;
+  auto reference = std::make_unique<Reference>(kept);
+  const cudaHostFn_t drop = [](void* held) { delete static_cast<Reference*>(held); };
+  cudaUserObject_t object;
+  check(op,
+        cudaUserObjectCreate(&object, reference.get(), drop, 1, cudaUserObjectNoDestructorSync));
+  static_cast<void>(reference.release());
+  check(op, cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+}
+
+}  // namespace
+
+void free_retired_memory() noexcept {
+  Retired& list = retired();
+  if (!list.any) return;
+  decltype(list.allocations) taken;
+  {
+    const std::lock_guard lock(list.mutex);
+    taken.swap(list.allocations);
+    list.any = false;
+  }
+  const RelaxedCapture relaxed;
+  // Stopping at the first that is busy keeps a call's cost flat, however many are waiting.
+  for (; !taken.empty(); taken.pop_front()) {
+    try {
+      if (!taken.front()->free_if_idle()) break;
+    } catch (const std::exception&) {
+      // The context is lost, and its memory with it.
+    }
+  }
+  if (taken.empty()) return;
+  const std::lock_guard lock(list.mutex);
+  list.allocations.splice(list.allocations.begin(), taken);
+  list.any = true;
+}
+
+Memory::Memory(const char* op, int device, size_t bytes, std::shared_ptr<const void> source)
+    : allocation_(new Allocation{device, std::move(source)}, retire) {
+  const DeviceGuard guard({op, device, nullptr});
+  const RelaxedCapture relaxed;
+  const Pool& pool = pool_of(op, device);
+  Allocation& own = *allocation_;
+  own.filled = make_event(op);
+  check(op, cudaMallocFromPoolAsync(&data_, std::max<size_t>(bytes, 1), pool.memory, pool.stream));
+  own.data = data_;
+  if (own.source) {
+    check(op, cudaMemcpyAsync(data_, own.source.get(), bytes, cudaMemcpyHostToDevice, pool.stream));
+  }
+  check(op, cudaEventRecord(own.filled.get(), pool.stream));
+}
+
+Memory::~Memory() {
+  allocation_.reset();
+  free_retired_memory();
+}
+
+void Memory::begin_use(Stream stream) const {
+  Allocation& own = *allocation_;
+  if (own.known_filled) return;
+  const DeviceGuard guard(stream);
+  const RelaxedCapture relaxed;
+  // A graph cannot depend on work outside its capture. This waits only for the library's uploads.
+  if (is_capturing(stream)) check(stream.op, cudaEventSynchronize(own.filled.get()));
+  if (has_completed(stream.op, own.filled)) {
+    own.known_filled = true;
+  } else {
+    check(stream.op, cudaStreamWaitEvent(handle_of(stream), own.filled.get(), 0));
+  }
+}
+
+void Memory::end_use(Stream stream) const {
+  const DeviceGuard guard(stream);
+  cudaStreamCaptureStatus status;
+  cudaGraph_t graph = nullptr;
+  check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
+  if (status == cudaStreamCaptureStatusActive)
+    return retain_in_graph(stream.op, graph, allocation_);
+  unsigned long long stream_id = 0;  // A handle may be reused, and an id may not.
+  check(stream.op, cudaStreamGetId(handle_of(stream), &stream_id));
+  const std::lock_guard lock(allocation_->mutex);
+  const Event& event = allocation_->event_for(stream.op, stream_id);
+  check(stream.op, cudaEventRecord(event.get(), handle_of(stream)));
+}
+
+void Memory::end_last_use(Stream stream) const noexcept {
+  try {
+    end_use(stream);
+  } catch (const std::exception&) {
+    new std::shared_ptr(allocation_);
+  }
+}
+
+}  // namespace ngramops::detail::cuda
