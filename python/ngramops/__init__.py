@@ -14,7 +14,14 @@ from ngramops._masking import (
     propose_draft,
 )
 from ngramops._sampling import Sample, filter_logits, sample, sample_with_log_probs
-from ngramops._settings import Backends, backends, check_values, get_num_threads, set_num_threads
+from ngramops._settings import (
+    Backends,
+    backends,
+    check_values,
+    get_num_threads,
+    raise_pending_errors,
+    set_num_threads,
+)
 from ngramops._state import DecodeState, Finished, decay_top_p, record_tokens
 from ngramops._tensor_ops import (
     TopK,
@@ -65,6 +72,7 @@ __all__ = [
     "plan_top_p",
     "propose_draft",
     "quantize",
+    "raise_pending_errors",
     "record_tokens",
     "sample",
     "sample_top_p",

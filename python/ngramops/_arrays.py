@@ -1,5 +1,6 @@
 """What the library needs from each array framework: its current stream, new arrays, host data."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ Stream: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 DTYPE_NAMES = frozenset(_native.dtype_names())
+SEED_LIMIT = 2**62
 
 
 class Framework:
@@ -40,6 +42,10 @@ class Framework:
         _, _, gpu, current = _native.describe(like) or ((), "", -1, 0)
         return _native.Array(shape, dtype, gpu, current if stream is None else stream)
 
+    def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
+        """As `empty`, of int64 from the framework's default generator; None if it has none."""
+        return None
+
 
 class KnownFramework(Framework):
     """One whose arrays say their own shape and dtype."""
@@ -59,17 +65,29 @@ class NumPy(KnownFramework):
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
         return np.empty(shape, _numpy_dtype(dtype))
 
+    def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
+        return np.random.randint(SEED_LIMIT, size=shape, dtype=np.int64)
+
 
 class Torch(KnownFramework):
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
         torch = sys.modules["torch"]  # It parses a size faster by keyword.
         if stream is None or not like.is_cuda:
             return like.new_empty(size=shape, dtype=getattr(torch, dtype))
-        # torch's allocator reuses memory in the order of the stream that it was asked on.
-        cuda, device = torch.cuda, like.device
-        own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
-        with cuda.stream(own):
+        with self._on(like, stream):
             return like.new_empty(size=shape, dtype=getattr(torch, dtype))
+
+    def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
+        with self._on(like, stream):
+            return sys.modules["torch"].randint(SEED_LIMIT, shape, device=like.device)
+
+    def _on(self, like: Array, stream: int | None) -> Any:
+        """torch's allocator reuses memory in the order of the stream that it was asked on."""
+        if stream is None or not like.is_cuda:
+            return contextlib.nullcontext()
+        cuda, device = sys.modules["torch"].cuda, like.device
+        own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
+        return cuda.stream(own)
 
 
 class CuPy(KnownFramework):
@@ -77,12 +95,19 @@ class CuPy(KnownFramework):
         return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
 
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
+        with like.device, self._on(stream):
+            return sys.modules["cupy"].empty(shape, _numpy_dtype(dtype))
+
+    def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
         cupy = sys.modules["cupy"]
-        with like.device:
-            if stream is None:
-                return cupy.empty(shape, _numpy_dtype(dtype))
-            with cupy.cuda.ExternalStream(stream):
-                return cupy.empty(shape, _numpy_dtype(dtype))
+        with like.device, self._on(stream):
+            if cupy.cuda.get_current_stream().is_capturing():
+                return None  # A graph would freeze the generator.
+            return cupy.random.random_sample(shape).view(np.int64)  # `randint` waits for the GPU.
+
+    def _on(self, stream: int | None) -> Any:
+        cuda = sys.modules["cupy"].cuda
+        return contextlib.nullcontext() if stream is None else cuda.ExternalStream(stream)
 
 
 class Jax(KnownFramework):

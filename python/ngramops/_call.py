@@ -1,161 +1,35 @@
 """The one path from a Python op to its kernel.
 
-An op describes its outputs and ends in `call`. Eager mode, torch.compile and JAX each implement
+An op describes its outputs and ends in `call`. Eager mode, torch's tracers and JAX each implement
 that call once, with no code for single ops.
 """
 
-import operator
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-from ngramops import _native
-from ngramops._arrays import (
-    DTYPE_NAMES,
-    JAX,
-    Array,
-    Framework,
-    Shape,
-    Stream,
-    dtype_of,
-    framework_of,
-    shape_of,
-    stream_handle,
-)
-from ngramops._settings import value_checks
-
-Floats: TypeAlias = float | Array
-"""A number for the whole batch, or an array of `[batch]`."""
-Ints: TypeAlias = int | Array
-"""A number for the whole batch, or an array of `[batch]`."""
-
-Arguments: TypeAlias = tuple[Any, ...]
-Outputs: TypeAlias = Sequence[tuple[Shape, str]]
-
-OPS: dict[str, "Op"] = {}
+from ngramops._arrays import JAX, Stream, framework_of
+from ngramops._op import Arguments, Op, run
 
 
-class Op:
-    """A kernel of the native module, which takes the arguments and then the outputs.
-
-    `outputs` gives each output's shape and dtype from the arguments. It must accept wrong ones too,
-    because the kernel is what refuses them. There is one output, returned bare, unless `result`
-    makes the return value from `count` of them (None: any number). Argument `like` gives the
-    framework and the device. `scratch` gives the bytes of a workspace to pass last, or None.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        outputs: Callable[..., Outputs],
-        *,
-        like: int = 0,
-        result: Callable[[Sequence[Array]], Any] | None = None,
-        count: int | None = 1,
-        scratch: Callable[..., int | None] | None = None,
-        title: str | None = None,
-    ) -> None:
-        self.name = name
-        self.title = title or name
-        self.kernel = getattr(_native, name)
-        self.outputs = outputs
-        self.like = like
-        self.result = result
-        self.count = count
-        self.scratch = scratch
-        OPS[name] = self
-
-    def unpack(self, out: Any) -> Arguments:
-        """The arrays of an `out=` argument."""
-        if self.result is None:
-            return (out,)
-        if not isinstance(out, tuple | list):
-            raise TypeError(
-                f"{self.title}: out must be a tuple of arrays, got {type(out).__name__}"
-            )
-        if self.count is not None and len(out) != self.count:
-            raise ValueError(f"{self.title}: out must hold {self.count} arrays, got {len(out)}")
-        return tuple(out)
-
-    def pack(self, outputs: Sequence[Array]) -> Any:
-        return outputs[0] if self.result is None else self.result(outputs)
-
-    def describe(self, arguments: Arguments) -> Outputs:
-        """`outputs`, with a stand-in for each dtype that the kernel will refuse."""
-        outputs = self.outputs(*arguments)
-        for _, dtype in outputs:
-            if dtype not in DTYPE_NAMES:
-                return [(shape, t if t in DTYPE_NAMES else "float32") for shape, t in outputs]
-        return outputs
-
-
-def update_op(name: str, *, like: int = 0, title: str | None = None) -> Op:
-    """An op that only writes to its arguments, and returns None."""
-    return Op(name, lambda *_: (), like=like, result=lambda _: None, count=0, title=title)
-
-
-def call(
-    op: Op,
-    arguments: Arguments,
-    out: Any,
-    stream: Stream,
-    writes: Arguments = (),
-    unseeded: bool = False,
-) -> Any:
-    """`writes` holds the arguments that the op may write. `unseeded` says that it draws a seed."""
+def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments = ()) -> Any:
+    """`writes` holds the arguments that the op may write."""
     like = arguments[op.like]
     torch = sys.modules.get("torch")
-    if torch is not None and torch.compiler.is_compiling():
-        from ngramops import _torch_compile
+    # A tracer sees only torch's own ops. make_fx shows itself by a torch function mode.
+    if torch is not None and (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_function_stack()
+        or torch._C._is_tracing()
+    ):
+        from ngramops import _torch_trace
 
-        if _torch_compile.is_traced(like):
-            return _torch_compile.call(op, arguments, out, stream, writes, unseeded)
+        if _torch_trace.is_traced(like):
+            return _torch_trace.call(op, arguments, out, stream, writes)
     framework = framework_of(like)
     if framework is JAX:
         from ngramops import _jax
 
-        return _jax.call(op, arguments, out, stream, writes, unseeded)
+        return _jax.call(op, arguments, out, stream, writes)
     if op.result is None:
         return run(op, framework, arguments, None if out is None else (out,), stream)[0]
     return op.pack(run(op, framework, arguments, None if out is None else op.unpack(out), stream))
-
-
-def run(
-    op: Op, framework: Framework, arguments: Arguments, outputs: Arguments | None, stream: Stream
-) -> Arguments:
-    """Runs the kernel now, into `outputs` or else into new arrays, and returns them."""
-    like = arguments[op.like]
-    if stream is not None:
-        stream = stream_handle(op.title, stream)
-    given = arguments if outputs is None else arguments + outputs
-    made: Arguments = ()
-    if outputs is None:
-        for shape, dtype in op.describe(arguments):
-            made += (framework.empty(like, shape, dtype, stream),)
-        outputs = made
-    if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
-        made += (framework.empty(like, (size,), "uint8", stream),)
-    op.kernel(given + made, len(made), stream, framework.usual_stream(like), value_checks.get())
-    return outputs
-
-
-def batch_of(array: Array) -> Shape:
-    shape = shape_of(array)
-    return (shape[0],) if shape else ()
-
-
-def like_first(array: Array, *_: Any) -> Outputs:
-    return ((shape_of(array), dtype_of(array)),)
-
-
-def one_id_a_row(array: Array, *_: Any) -> Outputs:
-    return ((batch_of(array), "int32"),)
-
-
-def size_within(value: Any, limit: int) -> int:
-    """An argument that sizes an output; 0 if the kernel will refuse it."""
-    if not isinstance(value, int):
-        if not hasattr(value, "__index__") or hasattr(value, "__dlpack__"):
-            return 0
-        value = operator.index(value)
-    return int(value) if 0 <= value <= limit else 0

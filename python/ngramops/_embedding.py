@@ -3,8 +3,9 @@
 from typing import Any
 
 from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
-from ngramops._call import Ints, Op, Outputs, call, update_op
+from ngramops._call import call
 from ngramops._hash import NgramHash
+from ngramops._op import Ints, Op, Outputs, update_op
 
 
 def _columns(hash: NgramHash) -> int:

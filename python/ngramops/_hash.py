@@ -23,8 +23,7 @@ class NgramHash(Prepared):
     defaults to the running sum of `moduli`.
 
     Limits: orders 1 to 16, 256 columns, fewer than 2^31 rows, "add" multipliers below 2^31.
-    The object is immutable, picklable and safe to share between threads. It must outlive any CUDA
-    graph that uses it.
+    The object is immutable, picklable and safe to share between threads.
     """
 
     _columns: int

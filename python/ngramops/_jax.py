@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from ngramops import _native
 from ngramops._arrays import DTYPE_NAMES, Array, Framework, Shape, Stream, stream_handle
-from ngramops._call import Arguments, Op, Outputs, run
+from ngramops._op import Arguments, Op, Outputs, run
 from ngramops._settings import value_checks
 
 _DLPACK_CUDA = 2
@@ -30,9 +31,7 @@ class _OwnArrays(Framework):
 _OWN_ARRAYS = _OwnArrays()
 
 
-def call(
-    op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments, unseeded: bool
-) -> Any:
+def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments) -> Any:
     if out is not None:
         raise ValueError(f"{op.title}: JAX arrays cannot be written; omit out, and use the result")
     if any(written is not None for written in writes):
@@ -42,7 +41,7 @@ def call(
             "tables with array.at[...].set(...); or keep them in NumPy, CuPy or torch arrays"
         )
     # Under jit even constants give a tracer, so this also finds a draw from concrete arrays.
-    if unseeded and isinstance(jnp.add(0, 0), jax.core.Tracer):
+    if op.draws and op.draws.lack_seed(arguments) and isinstance(jnp.add(0, 0), jax.core.Tracer):
         raise ValueError(f"{op.title}: traced code needs uniform, or a seed and an offset")
     outputs = op.describe(arguments)
     for _, dtype in outputs:
@@ -113,7 +112,10 @@ def _stage(op: Op, arguments: Arguments, outputs: Outputs) -> Sequence[Array]:
         # The kernel alone knows what it accepts. Without value checks, any bytes are safe to read.
         op.kernel((*filled(_stand_ins(arrays)), *_stand_ins(types)), 0, None, None, False)
     staged: list[Array] = buffer_callback(launch, types, vmap_method="sequential")(*arrays)
-    return staged[: len(outputs)]
+    # Inside shard_map a result varies along the mesh axes that any input does. A callback drops
+    # that from its type; this select, which XLA removes, puts it back.
+    varying = functools.reduce(operator.and_, [jnp.ones_like(a, bool, shape=()) for a in arrays])
+    return [jax.lax.select(varying, each, each) for each in staged[: len(outputs)]]
 
 
 def _bytes(array: Array) -> int:

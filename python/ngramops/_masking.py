@@ -2,14 +2,16 @@
 
 `logits` is `[batch, vocab]`. Row `b`'s history is `h = history[rows[b], starts[b]:ends[b]]`, by
 default the whole of row `b`; a negative entry of `rows` leaves that row alone. A negative token
-matches nothing. `groups` picks each row's phrases. `out=logits` works in place.
+matches nothing, and without `ends` those at a row's end are padding. `groups` picks each row's
+phrases. `out=logits` works in place.
 """
 
 import math
 from typing import Any, NamedTuple
 
 from ngramops._arrays import Array, Stream
-from ngramops._call import Floats, Ints, Op, Outputs, batch_of, call, like_first, size_within
+from ngramops._call import call
+from ngramops._op import Floats, Ints, Op, Outputs, batch_of, like_first, size_within
 from ngramops._trie import TokenTrie
 
 

@@ -1,12 +1,15 @@
 """What `NgramHash` and `TokenTrie` share: an immutable native object, and pickles."""
 
 import itertools
+import secrets
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from ngramops._arrays import gpu_index
 
-_serials = itertools.count()
+_serials = itertools.count(secrets.randbits(61))
+"""From a random start, so that a graph from another process finds no object, not the wrong one."""
 
 by_serial: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
 """The living objects, for compiled graphs, which can hold only a number."""
@@ -14,20 +17,21 @@ by_serial: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDicti
 
 class Prepared:
     _PICKLE_VERSION = 1
+    _serial_type: ClassVar[Callable[[int], int]] = int
     _handle: Any
     _serial: int
 
     def _adopt(self, handle: Any) -> None:
         if hasattr(self, "_handle"):
             raise AttributeError(f"a {type(self).__name__} is immutable")
-        self.__dict__.update(_handle=handle, _serial=next(_serials))
+        self.__dict__.update(_handle=handle, _serial=Prepared._serial_type(next(_serials)))
         by_serial[self._serial] = self
 
     def prepare(self, device: Any) -> None:
-        """Uploads the object to a GPU now, rather than at first use.
+        """Starts the upload to a GPU now, rather than at first use. It does not wait.
 
-        Call it before a CUDA graph captures the first use. `device` is an index, a name such as
-        "cuda:0", or a framework's device object; the CPU needs nothing.
+        `device` is an index, a name such as "cuda:0", or a framework's device object; the CPU needs
+        nothing.
         """
         index = gpu_index(f"{type(self).__name__}.prepare", device)
         if index is not None:

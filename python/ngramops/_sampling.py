@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from ngramops._arrays import Array, Stream
-from ngramops._call import Floats, Ints, Op, Outputs, batch_of, call, like_first, one_id_a_row
+from ngramops._call import call
+from ngramops._op import Draws, Floats, Ints, Op, Outputs, batch_of, like_first, one_id_a_row
 
 
 class Sample(NamedTuple):
@@ -19,9 +20,14 @@ def _sample_outputs(logits: Array, *_: Any) -> Outputs:
     return (batch, "int32"), (batch, "float32"), (batch, "float32")
 
 
-_SAMPLE = Op("sample", one_id_a_row)
+_DRAWS = Draws(seed=5, offset=6, uniform=8, greedy=((1, 0), (2, 1), (3, 0)))
+_SAMPLE = Op("sample", one_id_a_row, draws=_DRAWS)
 _WITH_LOG_PROBS = Op(
-    "sample_with_log_probs", _sample_outputs, result=lambda arrays: Sample(*arrays), count=3
+    "sample_with_log_probs",
+    _sample_outputs,
+    result=lambda arrays: Sample(*arrays),
+    count=3,
+    draws=_DRAWS,
 )
 _FILTER_LOGITS = Op("filter_logits", like_first)
 
@@ -52,10 +58,10 @@ def sample(
 
     `u` is `uniform` if given. Otherwise it comes from Philox4x32-10 of `seed`, `offset` (pass the
     position) and `substream`; with a seed for each row, a request's tokens depend on nothing else
-    in the batch. With neither, a fresh seed is drawn, which graph capture and tracing refuse.
+    in the batch. With neither, it comes from the default generator of NumPy, torch or CuPy.
     """
     arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
-    return call(_SAMPLE, arguments, out, stream, (), seed is None and uniform is None)
+    return call(_SAMPLE, arguments, out, stream)
 
 
 def sample_with_log_probs(
@@ -74,9 +80,7 @@ def sample_with_log_probs(
 ) -> Sample:
     """As `sample`, with each token's two float32 log-probabilities; NaN where the token is -1."""
     arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
-    drawn: Sample = call(
-        _WITH_LOG_PROBS, arguments, out, stream, (), seed is None and uniform is None
-    )
+    drawn: Sample = call(_WITH_LOG_PROBS, arguments, out, stream)
     return drawn
 
 

@@ -12,17 +12,30 @@ value_checks: ContextVar[bool | None] = ContextVar("ngramops.value_checks", defa
 
 @contextmanager
 def check_values(enabled: bool = True) -> Iterator[None]:
-    """Turns the checks of indices inside arrays on or off, for this thread or task.
+    """Sets what a bad value inside an array does, for this thread or task.
 
-    With them on, a row, slot, position, count, start or end outside its table raises `IndexError`.
-    With them off, that row is padding. By default they are on for CPU arrays and off for CUDA ones,
-    where they synchronise; `NGRAMOPS_CHECK=1` or `0` changes that default.
+    A bad value is an index outside its table (`IndexError`) or a parameter outside its range
+    (`ValueError`). By default the CPU raises before it writes. A CUDA kernel gives that row NaN and
+    token -1, and the next call on its GPU raises, as does `raise_pending_errors`.
+
+    With `enabled=True`, CUDA too raises before it writes, which waits for the stream. With `False`
+    nothing raises: a bad index makes its row padding, and a bad parameter is clamped.
+    `NGRAMOPS_CHECK=1` or `0` sets the same for a whole process.
     """
     token = value_checks.set(bool(enabled))
     try:
         yield
     finally:
         value_checks.reset(token)
+
+
+def raise_pending_errors() -> None:
+    """Waits for each GPU that ngramops has used, and raises the first bad value found there.
+
+    The `IndexError` or `ValueError` names the op at fault. Each is raised once: here, or by the
+    next op on that GPU.
+    """
+    _native.raise_pending_errors()
 
 
 def set_num_threads(count: int) -> None:

@@ -4,8 +4,9 @@ import dataclasses
 import enum
 from typing import Any
 
-from ngramops._arrays import Array, Stream
-from ngramops._call import Arguments, Floats, Ints, Op, Outputs, call, size_within, update_op
+from ngramops._arrays import Array, Stream, shape_of
+from ngramops._call import call
+from ngramops._op import Arguments, Floats, Ints, Op, Outputs, size_within, update_op
 
 
 class Finished(enum.IntFlag):
@@ -46,6 +47,18 @@ class DecodeState:
     reset_tokens: Array
     finished: Array
     """uint8, of `Finished` flags."""
+    request_counts: Array = None
+    """How many requests each slot has had before its present one. It is allocated if omitted."""
+
+    def __post_init__(self) -> None:
+        slots = shape_of(self.lengths) if self.request_counts is None else ()
+        if len(slots) == 1:  # Otherwise an op will refuse `lengths` by name.
+            self.request_counts = self.create(slots[0], 1, like=self.lengths).request_counts
+
+    def __setstate__(self, fields: dict[str, Array]) -> None:
+        """Pickles of format version 1 have no `request_counts`."""
+        self.__dict__.update(fields)
+        self.__post_init__()
 
     @classmethod
     def create(
@@ -86,7 +99,8 @@ class DecodeState:
     def reset(self, slots: Array | None = None, *, stream: Stream = None) -> None:
         """Readies slots for new requests.
 
-        It zeroes `finished`, `lengths` and `cum_log_probs`, and restores `initial_top_p`.
+        It clears `tokens`, `log_probs`, `finished`, `lengths` and `cum_log_probs`, and restores
+        `initial_top_p`. A slot that held a request adds 1 to its `request_counts`.
         """
         arrays = arrays_of("DecodeState.reset", self)
         call(_RESET, (*arrays, slots), None, stream, arrays)

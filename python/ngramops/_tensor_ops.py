@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
-from ngramops._call import Op, Outputs, call, like_first, size_within
+from ngramops._call import call
+from ngramops._op import Op, Outputs, like_first, size_within
 
 
 class TopK(NamedTuple):
@@ -60,7 +61,8 @@ def mul_add(
 ) -> Array:
     """`x * scale + bias` as one float32 operation, then as `cast`. Integers wrap.
 
-    `scale` and `bias` have the type of `x`, and each repeats over its flat index.
+    `scale` and `bias` have the type of `x`, and each repeats over its flat index. Each has the
+    last dimensions of `x`, or is 1-D with a size that divides a row or holds whole rows.
     """
     return call(_MUL_ADD, (x, scale, bias), out, stream)
 

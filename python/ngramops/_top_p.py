@@ -4,7 +4,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ngramops import _native
 from ngramops._arrays import Array, DType, Stream, dtype_name, shape_of
-from ngramops._call import Floats, Ints, Op, call, one_id_a_row
+from ngramops._call import call
+from ngramops._op import Draws, Floats, Ints, Op, one_id_a_row
 from ngramops._state import DecodeState, arrays_of
 
 Boundary: TypeAlias = Literal["keep", "clip"]
@@ -44,11 +45,16 @@ def _scratch(
         return None  # The kernel says what is wrong with `probs`.
 
 
-_SAMPLE_TOP_P = Op("sample_top_p", one_id_a_row, scratch=_scratch)
+_SAMPLE_TOP_P = Op(
+    "sample_top_p",
+    one_id_a_row,
+    scratch=_scratch,
+    draws=Draws(seed=6, offset=7, uniform=9, greedy=((4, 0), (5, 1))),
+)
 _TOP_P_TOKENS = Op(
     "top_p_tokens", lambda probs, *_: ((shape_of(probs), "int32"),), scratch=_scratch
 )
-_TOP_P_STEP = Op("top_p_step", one_id_a_row, scratch=_scratch)
+_TOP_P_STEP = Op("top_p_step", one_id_a_row, scratch=_scratch, draws=Draws(seed=-2, uniform=-1))
 
 
 def sample_top_p(
@@ -66,8 +72,9 @@ def sample_top_p(
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
-    """As `sample`, with weights `floor(min(prob, 1) * 2**40)`, so rows need not sum to 1.
+    """As `sample`, with weights `floor(prob * 2**40)`.
 
+    Rows need not sum to 1, but the largest entry of each must be from 2**-26 to 1.
     A zero or negative entry is never returned; a row with a NaN or with nothing positive gives -1.
     With `boundary="clip"`, the token that crosses `top_p` keeps only the part below it.
 
@@ -75,9 +82,7 @@ def sample_top_p(
     `workspace`, a uint8 array of `plan_top_p(...).total_bytes`, which is allocated if omitted.
     """
     arguments = (probs, boundary, method, workspace, top_p, top_k, seed, offset, substream, uniform)
-    return call(
-        _SAMPLE_TOP_P, arguments, out, stream, (workspace,), seed is None and uniform is None
-    )
+    return call(_SAMPLE_TOP_P, arguments, out, stream, (workspace,))
 
 
 def top_p_tokens(
@@ -118,4 +123,4 @@ def top_p_step(
     arrays = arrays_of("top_p_step", state)
     arguments = (probs, boundary, method, workspace, *arrays, slots, kept, record, seed, uniform)
     writes = (workspace, kept, *arrays)
-    return call(_TOP_P_STEP, arguments, out, stream, writes, seed is None and uniform is None)
+    return call(_TOP_P_STEP, arguments, out, stream, writes)

@@ -21,7 +21,7 @@ class TokenTrie(Prepared):
     and `groups[i]` is its group (default 0), so that each request can bring its own list.
 
     The only limit is 2^31 nodes. The object is immutable, picklable and safe to share between
-    threads. It must outlive any CUDA graph that uses it.
+    threads.
     """
 
     def __init__(
@@ -62,11 +62,19 @@ class TokenTrie(Prepared):
         return dict(zip(_STORED_TYPES, self._handle.arguments(), strict=True))
 
     def _restore(self, arguments: dict[str, Any]) -> None:
-        arrays = [
-            None if arguments[name] is None else np.frombuffer(arguments[name], dtype)
-            for name, dtype in _STORED_TYPES.items()
-        ]
-        self._adopt(_native.TokenTrie.build(*arrays))
+        self._adopt(_native.TokenTrie.build(*_arrays(arguments).values()))
+
+
+def _arrays(stored: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: None if stored[name] is None else np.frombuffer(stored[name], dtype)
+        for name, dtype in _STORED_TYPES.items()
+    }
+
+
+def phrase_arrays(trie: TokenTrie) -> dict[str, Any]:
+    """What a pickle stores, as NumPy arrays."""
+    return _arrays(trie._arguments())
 
 
 def _flatten(phrases: Any) -> tuple[Any, Any]:

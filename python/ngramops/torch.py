@@ -1,15 +1,25 @@
-"""An n-gram embedding as a `torch.nn.Module`."""
+"""An n-gram embedding as a `torch.nn.Module`.
 
+Importing this module also registers the op that `torch.export.load` needs.
+"""
+
+import hashlib
+import json
+import struct
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed
 
-from ngramops import NgramHash, embedding, ngram_embedding, ngram_ids
+from ngramops import NgramHash, _torch_trace, embedding, ngram_embedding, ngram_ids  # noqa: F401
 from ngramops._arrays import Array, DType
 
 __all__ = ["NgramEmbedding"]
+
+_IDENTITY = struct.Struct("<16sII")
+"""What a checkpoint says of its table: the hash's digest, the first row, and the number of rows."""
 
 
 class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
@@ -57,14 +67,18 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
         pinned: bool = False,
         group: Any = None,
     ) -> "NgramEmbedding":
-        """From the whole table. A rank copies only its own rows, so it may be memory-mapped."""
+        """From the whole table, in any framework.
+
+        A tensor or a writable NumPy array is shared, and any other is copied. A rank copies only
+        its own rows, so the table may be memory-mapped.
+        """
         module = cls(hash, 0, sparse=sparse, group=group, device="meta")
         if weight.ndim != 2 or len(weight) < hash.num_rows:
             raise ValueError(
                 f"NgramEmbedding: weight must be 2-D, with the hash's {hash.num_rows} rows, "
                 f"got shape {list(weight.shape)}"
             )
-        rows = weight.detach()[module.first_row :][: len(module.weight)]
+        rows = _as_tensor(weight[module.first_row :][: len(module.weight)])
         if pinned:
             rows = rows.cpu().pin_memory()
         elif group is not None:
@@ -86,6 +100,31 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
         shard = {"first_row": self.first_row, **past}
         return self._completed(ngram_embedding(self.hash, self.weight, tokens, counts, **shard))
 
+    def get_extra_state(self) -> Array:
+        """A tensor, which every checkpoint format can hold."""
+        identity = _IDENTITY.pack(_digest(self.hash), self.first_row, len(self.weight))
+        return torch.tensor(list(identity), dtype=torch.uint8, device="cpu")
+
+    def set_extra_state(self, state: Array) -> None:
+        """`_load_from_state_dict` has checked it."""
+
+    def _load_from_state_dict(self, state: dict[str, Array], prefix: str, *rest: Any) -> None:
+        """Refuses another hash's table or another rank's shard, before anything is copied."""
+        # A checkpoint of format version 1 holds only the weight.
+        saved: Array = state.setdefault(f"{prefix}_extra_state", self.get_extra_state())
+        digest, first_row, rows = _IDENTITY.unpack(bytes(map(int, saved.tolist())))
+        if digest != _digest(self.hash):
+            raise RuntimeError(
+                f"NgramEmbedding: {prefix}weight was saved with another hash than this module's, "
+                "so its rows belong to other n-grams"
+            )
+        if rows == len(self.weight) and first_row != self.first_row:
+            raise RuntimeError(
+                f"NgramEmbedding: {prefix}weight is the shard from row {first_row}, and this rank "
+                f"holds the one from row {self.first_row}"
+            )
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def extra_repr(self) -> str:
         return f"{self.hash}, shape={list(self.weight.shape)}, first_row={self.first_row}"
 
@@ -102,6 +141,28 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
             return converted if converted.is_sparse else converted.pin_memory()
 
         return super()._apply(convert if self.pinned else fn, recurse)
+
+
+def _digest(hash: NgramHash) -> bytes:
+    """Of what decides the ids. Checkpoints hold it, so it must never change."""
+    given = hash._arguments()
+    columns = zip(given["multipliers"], given["orders"], strict=True)
+    parts = [
+        [multipliers[:order] for multipliers, order in columns],
+        *(given[name] for name in ("moduli", "combine", "offsets", "token_map", "pad")),
+        *(sorted(set(given[name])) for name in ("eos_tokens", "ignore_tokens")),
+    ]
+    return hashlib.sha256(json.dumps(parts).encode()).digest()[:16]
+
+
+def _as_tensor(array: Array) -> Array:
+    if isinstance(array, torch.Tensor):
+        return array.detach()
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array).clone()
+    writable = array if array.flags.writeable else array.copy()
+    bits = torch.from_numpy(writable.view(f"i{array.itemsize}"))  # It knows no bfloat16.
+    return bits.view(getattr(torch, array.dtype.name))
 
 
 class _Lookup(torch.autograd.Function):  # type: ignore[misc]

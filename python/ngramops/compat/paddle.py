@@ -27,8 +27,7 @@ def ngram_mask(
     """`mask_continuations` on a copy of `logits`, with fill -10000.
 
     `stop_list` is a 2-D array on the CPU, padded with -1. Each call compares it with the last 16
-    lists, so a changed one takes effect. In a CUDA graph, use `mask_continuations` with a
-    `TokenTrie` that you keep.
+    lists, so a changed one takes effect.
     """
     if not hasattr(stop_list, "__dlpack__"):
         raise TypeError(f"ngram_mask: stop_list must be an array, got {type(stop_list).__name__}")

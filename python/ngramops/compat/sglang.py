@@ -5,8 +5,9 @@ The hash is an "add" one with pad 0, as int32 arrays on the device: `ne_weights 
 read every token from the table, and treat a negative one as ignored.
 """
 
-from ngramops import _call
 from ngramops._arrays import Array, Stream
+from ngramops._call import call
+from ngramops._op import update_op
 
 __all__ = [
     "compute_n_gram_ids",
@@ -15,10 +16,10 @@ __all__ = [
     "update_token_table_decode",
 ]
 
-_IDS = _call.update_op("sglang_ids", like=2, title="compute_n_gram_ids")
-_IDS_DECODE = _call.update_op("sglang_ids_decode", like=2, title="compute_n_gram_ids_decode")
-_UPDATE = _call.update_op("sglang_update", title="update_token_table")
-_UPDATE_DECODE = _call.update_op("sglang_update_decode", title="update_token_table_decode")
+_IDS = update_op("sglang_ids", like=2, title="compute_n_gram_ids")
+_IDS_DECODE = update_op("sglang_ids_decode", like=2, title="compute_n_gram_ids_decode")
+_UPDATE = update_op("sglang_update", title="update_token_table")
+_UPDATE_DECODE = update_op("sglang_update_decode", title="update_token_table_decode")
 
 
 def compute_n_gram_ids(
@@ -43,7 +44,7 @@ def compute_n_gram_ids(
         *(tokens, exclusive_req_len_sums),
         *(ne_token_table, row_indices, column_starts, n_gram_ids, eos_token_id),
     )
-    _call.call(_IDS, arguments, None, stream, (n_gram_ids,))
+    call(_IDS, arguments, None, stream, (n_gram_ids,))
 
 
 def compute_n_gram_ids_decode(
@@ -65,7 +66,7 @@ def compute_n_gram_ids_decode(
         *(ne_n, ne_k, ne_weights, ne_mods, exclusive_ne_embedder_size_sums),
         *(ne_token_table, row_indices, column_starts, n_gram_ids, eos_token_id),
     )
-    _call.call(_IDS_DECODE, arguments, None, stream, (n_gram_ids,))
+    call(_IDS_DECODE, arguments, None, stream, (n_gram_ids,))
 
 
 def update_token_table(
@@ -80,7 +81,7 @@ def update_token_table(
 ) -> None:
     """Stores ragged requests' tokens. Those in `ignore_tokens` are stored negated."""
     arguments = (tokens, ne_token_table, row_indices, column_starts, req_lens, ignore_tokens)
-    _call.call(_UPDATE, arguments, None, stream, (ne_token_table,))
+    call(_UPDATE, arguments, None, stream, (ne_token_table,))
 
 
 def update_token_table_decode(
@@ -93,4 +94,4 @@ def update_token_table_decode(
 ) -> None:
     """Stores one token a request."""
     arguments = (tokens, ne_token_table, row_indices, column_starts)
-    _call.call(_UPDATE_DECODE, arguments, None, stream, (ne_token_table,))
+    call(_UPDATE_DECODE, arguments, None, stream, (ne_token_table,))

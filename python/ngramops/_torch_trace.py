@@ -1,4 +1,4 @@
-"""`call` under torch.compile: one custom op, which serves every op of the library.
+"""`call` under torch.compile, torch.export and make_fx: one custom op, which serves every op.
 
 The graph allocates the outputs, and the custom op writes them, so that an in-place call is an
 ordinary mutation that the compiler can leave in place. Dynamo runs imports for real, so the first
@@ -9,12 +9,22 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
-from ngramops import _call
-from ngramops._arrays import TORCH, Array, Stream, dtype_name, dtype_of, framework_of, shape_of
-from ngramops._call import Arguments, Op
-from ngramops._prepared import Prepared, by_serial
+from ngramops import _op, _torch_prepared
+from ngramops._arrays import (
+    SEED_LIMIT,
+    TORCH,
+    Array,
+    Stream,
+    dtype_name,
+    dtype_of,
+    framework_of,
+    shape_of,
+)
+from ngramops._op import Arguments, Op, batch_of
+from ngramops._prepared import Prepared
 
 _WORD = 2**32
 
@@ -55,11 +65,13 @@ def _run(
             case "s":
                 values.append(word())
             case "p":
-                values.append(by_serial[integer()])
+                values.append(_torch_prepared.living(op, integer()))
+            case "P":
+                values.append(_torch_prepared.unpack(word(), read()))
             case _:
                 values.append(None)
     split = len(values) - outputs
-    _call.run(_call.OPS[op], TORCH, tuple(values[:split]), tuple(values[split:]), None)
+    _op.run(_op.OPS[op], TORCH, tuple(values[:split]), tuple(values[split:]), None)
 
 
 _library.impl("run", _run, "CompositeExplicitAutograd")
@@ -111,12 +123,19 @@ class _Packed:
             self.words.append(value)
             return "s"
         if isinstance(value, Prepared):
-            self.integers.append(value._serial)
-            return "p"
+            return self._add_prepared(value)
         raise TypeError(
             f"{self.title}: compiled code must pass tensors and Python numbers, "
             f"got {type(value).__name__}"
         )
+
+    def _add_prepared(self, prepared: Prepared) -> str:
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            self.integers.append(prepared._serial)
+            return "p"
+        self.words.append(_torch_prepared.digest_of(prepared))
+        self.reads.append(_torch_prepared.bytes_of(prepared))
+        return "P"
 
     def _add_tensor(self, tensor: Array) -> str:
         # By the time the kernel runs, the compiler has turned grad mode off.
@@ -136,17 +155,30 @@ class _Packed:
 def is_traced(array: Array) -> bool:
     """`is_compiling` also holds for other frameworks' arrays, and while other threads compile."""
     return isinstance(array, torch.Tensor) and (
-        torch.compiler.is_dynamo_compiling() or is_fake(array)
+        torch.compiler.is_dynamo_compiling()
+        or torch.jit.is_tracing()
+        or get_proxy_mode() is not None
+        or is_fake(array)
     )
 
 
-def call(
-    op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments, unseeded: bool
-) -> Any:
-    if unseeded:
-        raise ValueError(f"{op.title}: compiled code needs uniform, or a seed and an offset")
+def _with_seeds(op: Op, arguments: Arguments) -> Arguments:
+    # Asking whether a number that varies is greedy would compile its value in.
+    numbers = (int, float, torch.SymInt, torch.SymFloat)
+    fixed = [() if isinstance(a, numbers) and not has_static_value(a) else a for a in arguments]
+    if op.draws is None or not op.draws.lack_seed(tuple(fixed)):
+        return arguments
+    like = arguments[op.like]
+    seeds = torch.randint(SEED_LIMIT, batch_of(like), device=like.device)
+    return op.draws.with_seeds(arguments, seeds)
+
+
+def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments) -> Any:
+    if torch.jit.is_tracing():
+        raise RuntimeError(f"{op.title}: torch.jit.trace cannot record this op; use torch.export")
     if stream is not None:
         raise ValueError(f"{op.title}: compiled code runs on torch's current stream; omit stream")
+    arguments = _with_seeds(op, arguments)
     if out is None:
         like, described = arguments[op.like], op.describe(arguments)
         outputs = tuple([like.new_empty(shape, dtype=getattr(torch, t)) for shape, t in described])
