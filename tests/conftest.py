@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import ngramops
 import numpy as np
 import pytest
 from devices import CPU, CUDA, needs_gpu
@@ -13,6 +14,21 @@ from devices import CPU, CUDA, needs_gpu
 )
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def no_fault_is_left_pending(request):
+    """So that a kernel's report fails the test that caused it."""
+    yield
+    if request.node.get_closest_marker("cuda"):
+        ngramops.raise_pending_errors()
+
+
+@pytest.fixture
+def unchecked():
+    """For values that the checks refuse, which must still give defined results without them."""
+    with ngramops.check_values(False):
+        yield
 
 
 @pytest.fixture

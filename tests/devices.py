@@ -1,5 +1,7 @@
 """One test body serves every device: it builds NumPy inputs, and moves them with a `Device`."""
 
+import contextlib
+
 import ml_dtypes
 import ngramops
 import numpy as np
@@ -38,3 +40,16 @@ class Device:
 
 
 CPU, CUDA = Device("cpu"), Device("cuda")
+
+
+@contextlib.contextmanager
+def capture():
+    """As `torch.cuda.graph`, which would also collect garbage, for most of a second."""
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        try:
+            yield graph
+        finally:
+            graph.capture_end()

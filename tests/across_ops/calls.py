@@ -12,7 +12,7 @@ STATE_WRITES = {
     "top_p_step": f"{RECORDED} top_p",
     "record_tokens": RECORDED,
     "decay_top_p": "top_p",
-    "DecodeState.reset": "lengths cum_log_probs top_p finished",
+    "DecodeState.reset": f"{RECORDED} top_p request_counts",
     "DecodeState.configure": (
         "end_tokens max_lengths skip top_k top_p initial_top_p decay top_p_min reset_tokens"
     ),

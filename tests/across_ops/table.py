@@ -33,7 +33,7 @@ def hashed(d, store=False):
     store = d.size(store, not store)
     past = requests(d, store)
     if not store and d.size(False, False, True):
-        past["table"] = None
+        past = dict(past, table=None, positions=None) if past["tokens"].ndim > 1 else past
     return dict(hash=d.hash(), store=store, **past)
 
 
@@ -122,6 +122,7 @@ def state(d, **more):
         skip=(d.rng.random(count) < 0.1).astype(d.size(bool, np.uint8)),
         top_k=d.ints(count, 0, 9),
         reset_tokens=d.tokens(count),
+        request_counts=d.ints(count, 0, 3),
         finished=d.rng.choice(np.array([0] * 16 + [1, 255], np.uint8), count),
         **{name: d.reals(count, 0, 1, np.float32) for name in shares},
     )

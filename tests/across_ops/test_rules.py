@@ -10,7 +10,7 @@ import torch
 from across_ops.calls import NAMES, Call, assert_same
 from across_ops.table import TABLE
 from devices import CPU, CUDA, needs_gpu
-from ngramops import _call
+from ngramops import _op
 
 every_op = pytest.mark.parametrize("name", NAMES)
 WITH_OUT = [name for name in NAMES if (call := Call(name)).out(call(call.put(np.copy)))]
@@ -39,7 +39,7 @@ def test_the_table_holds_every_op():
     public = {getattr(ngramops, name) for name in ngramops.__all__}
     ops = {op for op in public if inspect.isfunction(op) and "stream" in op.__annotations__}
     assert ops <= {op for op, _ in TABLE.values()}
-    assert {op.title for op in _call.OPS.values()} == {Call(name).title for name in NAMES}
+    assert {op.title for op in _op.OPS.values()} == {Call(name).title for name in NAMES}
 
 
 @every_op
@@ -177,16 +177,3 @@ def test_an_empty_batch_gives_empty_results(device, name):
     for empty, usual in zip(call(arrays), full(full.put(device.put)), strict=True):
         assert (empty.shape, empty.dtype) == ((0, *usual.shape[1:]), usual.dtype)
     assert_same([device.get(each) for each in arrays.values()], call.arrays.values())
-
-
-INDICES = ("rows", "slots", "counts", "positions", "starts", "ends", "ids", "row_indices")
-
-
-@every_op
-def test_value_checks_name_an_index_outside_its_table(device, name):
-    for key in set(INDICES) & set(Call(name).arrays):
-        call = Call(name)
-        call.arrays.get("rows", np.zeros(3))[:] = np.arange(3)  # Padding rows are not checked.
-        call.arrays[key][1] = 12345
-        with ngramops.check_values(True):
-            assert_refused(call, device, IndexError, rf"{key}\[\d.*12345", lambda _: {})

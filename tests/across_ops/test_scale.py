@@ -55,6 +55,30 @@ def test_time_is_linear_in_the_history(device, rng, name, alphabet):
     assert_linear(*(prepared(call, device, history=each, **whole) for each in histories), device)
 
 
+PHRASE_OPS = ("find_phrases", "ban_phrases", "bias_phrases", "mask_continuations")
+
+
+def long_match(name, size, device):
+    """The work of matching `size` equal tokens at every place of a history four times as long."""
+    history = device.put(np.ones((1, 4 * size), np.int32))
+    logits = device.put(np.zeros((1, 9), np.float32))
+    if name == "propose_draft":
+        return lambda: ng.propose_draft(history, count=2, max_n=4 * size)
+    if name == "ban_repeats":
+        history[0, ::size] = 2
+        return lambda: ng.ban_repeats(logits, history, n=size + 2)
+    trie = ng.TokenTrie([[1] * size + [2]], values=[1])
+    if name == "find_phrases":
+        return lambda: ng.find_phrases(trie, history)
+    return lambda: getattr(ng, name)(logits, trie, history)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", [*PHRASE_OPS, "propose_draft", "ban_repeats"])
+def test_time_is_linear_in_the_length_of_a_match(device, name):
+    assert_linear(*(long_match(name, size, device) for size in (3000, 30_000)), device)
+
+
 @pytest.mark.heavy
 def test_a_trie_is_linear_in_its_phrases(rng):
     few, many = (rng.integers(0, 50_000, (count, 6)) for count in (20_000, 200_000))

@@ -1,13 +1,10 @@
 """Streams and CUDA graphs, for every op."""
 
-import pickle
-
 import ngramops
-import numpy as np
 import pytest
 import torch
 from across_ops.calls import NAMES, Call, assert_same
-from devices import CUDA, needs_gpu
+from devices import CUDA, capture, needs_gpu
 
 pytestmark = [pytest.mark.cuda, needs_gpu]
 
@@ -28,16 +25,10 @@ def results(call, arrays, outputs):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_graph_replays_on_new_values(name):
     call = Call(name)
-    arrays, graph = call.put(CUDA.put), torch.cuda.CUDAGraph()
+    arrays = call.put(CUDA.put)
     call(arrays)
-    # `torch.cuda.graph` would collect garbage, which takes most of a second.
-    with torch.cuda.stream(torch.cuda.Stream()), ngramops.check_values(True):
-        torch.cuda.synchronize()
-        graph.capture_begin()
-        try:
-            outputs = call(arrays)
-        finally:
-            graph.capture_end()
+    with capture() as graph, ngramops.check_values(True):
+        outputs = call(arrays)
     for values in (1, 2):
         later = Call(name, values=values)
         refill(arrays, later.put(CUDA.put))
@@ -72,35 +63,3 @@ def test_no_op_waits_for_the_gpu():
             call(arrays)
             assert not (busy and woken.query()), call.name
     torch.cuda.synchronize()
-
-
-@pytest.mark.parametrize(("name", "key"), [("ngram_ids", "hash"), ("ban_phrases", "trie")])
-def test_a_first_use_during_capture_says_to_prepare(name, key):
-    call = Call(name)
-    arrays, fresh = call.put(CUDA.put), pickle.loads(pickle.dumps(call.others[key]))
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        with pytest.raises(RuntimeError, match=rf"{name}: .*{key}\.prepare"):
-            call(arrays, **{key: fresh})
-        fresh.prepare(torch.device("cuda", 0))
-        outputs = call(arrays, **{key: fresh})
-    graph.replay()
-    assert_same(results(call, arrays, outputs), call.run())
-
-
-def test_a_fresh_seed_is_refused_during_capture():
-    probs = CUDA.put(np.array([[0, 1, 0]], np.float32))
-    state = ngramops.DecodeState.create(1, 4, like=probs)
-    unseeded = {
-        "sample": lambda: ngramops.sample(probs),
-        "sample_with_log_probs": lambda: ngramops.sample_with_log_probs(probs),
-        "sample_top_p": lambda: ngramops.sample_top_p(probs, 0.5),
-        "top_p_step": lambda: ngramops.top_p_step(probs, state),
-    }
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        for name, op in unseeded.items():
-            with pytest.raises(ValueError, match=f"{name}: .*seed"):
-                op()
-        token = ngramops.sample_top_p(probs, 0.5, seed=1, offset=0)
-    graph.replay()
-    assert token.tolist() == [1]
-    assert state.lengths.tolist() == [0]

@@ -197,6 +197,13 @@ def test_a_bad_value_raises_or_is_padding(device, op, ragged, name, value):
         call.check()
 
 
+@pytest.mark.parametrize("tokens", [[3, 4, 5], [[3], [4], [5]]], ids=str)
+def test_positions_without_a_table_are_refused(device, tokens):
+    hash = NgramHash(**vars(SPEC))
+    with pytest.raises(ValueError, match="ngram_ids: positions needs a table"):
+        device.run(ngram_ids, hash, np.array(tokens), positions=np.arange(3))
+
+
 def test_a_padding_row_may_hold_any_position(device, op):
     requests = small_requests()
     requests["rows"][1], requests["positions"][1] = -5, 2**40

@@ -100,6 +100,20 @@ def test_a_fresh_seed_is_drawn_only_outside_jit():
             jax.jit(function)(logits)
 
 
+def test_greedy_sampling_needs_no_seed_under_jit():
+    assert jax.jit(lambda x: ng.sample(x, temperature=0))(jnp.float32([[0, 2, 1]])).tolist() == [1]
+
+
+def test_a_result_varies_over_the_mesh_as_its_inputs_do():
+    def ban(logits, history):
+        return jax.lax.fori_loop(0, 2, lambda _, x: ng.ban_repeats(x, history, n=1), logits)
+
+    logits, rows = jnp.zeros((1, 3)), jax.P("rows")
+    mesh = jax.sharding.Mesh(list(logits.devices()), "rows")
+    sharded = jax.shard_map(ban, mesh=mesh, in_specs=(rows, rows), out_specs=rows)
+    assert jax.jit(sharded)(logits, jnp.array([[1]])).tolist() == [[0, -np.inf, 0]]
+
+
 def test_concrete_arrays_under_jit_give_constants():
     x = jnp.array([[0.0, 2, 1]])
     assert jax.jit(lambda y: ng.argmax(x) + y)(10).tolist() == [11]

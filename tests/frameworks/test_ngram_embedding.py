@@ -7,7 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import ngramops
+import numpy as np
 import pytest
 import torch
 from devices import needs_gpu
@@ -86,6 +88,32 @@ def test_a_pretrained_table_is_shared_frozen_and_checked():
         NgramEmbedding.from_pretrained(HASH, weight[2:])
     with pytest.raises(TypeError, match="NgramEmbedding: hash"):
         NgramEmbedding(39, 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_pretrained_table_may_be_numpy_s(dtype, writable):
+    weight, tokens = np.arange(78).reshape(39, 2).astype(dtype), np.array([[4, 5]])
+    weight.flags.writeable = writable
+    rows = NgramEmbedding.from_pretrained(HASH, weight)(torch.tensor(tokens))
+    assert rows.tolist() == weight[ngramops.ngram_ids(HASH, tokens)].reshape(1, 2, -1).tolist()
+
+
+def test_a_checkpoint_from_another_hash_is_refused():
+    other = ngramops.NgramHash.longcat(50, 10, 4, 1, eos_token=3)
+    saved, model = (torch.nn.Sequential(NgramEmbedding(each, 2)) for each in (other, HASH))
+    before = model[0].weight.clone()
+    for strict in True, False:
+        with pytest.raises(RuntimeError, match=r"0\.weight was saved with another hash"):
+            model.load_state_dict(saved.state_dict(), strict=strict)
+    assert torch.equal(model[0].weight, before)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_loads(version):
+    module = NgramEmbedding(HASH, 2)
+    module.load_state_dict(torch.load(Path(__file__).parents[1] / f"data/embedding_v{version}.pt"))
+    assert module.weight.flatten().tolist() == list(range(78))
 
 
 @pytest.mark.cuda

@@ -1,5 +1,6 @@
 """One test body for every array framework, on the CPU and on a GPU."""
 
+import ctypes
 import subprocess
 import sys
 
@@ -157,6 +158,66 @@ def test_the_first_array_picks_the_framework():
     assert isinstance(ngramops.add(a, b), np.ndarray)
     assert isinstance(ngramops.add(b, a), torch.Tensor)
     assert isinstance(ngramops.embedding(a[None], torch.tensor([0])), torch.Tensor)
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_managed_memory_is_taken():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        assert ngramops.argmax(cupy.eye(3, dtype="f4")).tolist() == [0, 1, 2]
+
+
+class Wrapper(torch.Tensor):
+    """Like a DTensor, it has a shape and no memory."""
+
+    @staticmethod
+    def __new__(cls, offset, device):
+        return cls._make_wrapper_subclass(cls, (3, 4), (4, 1), offset, device=device)
+
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_tensor_with_no_memory_is_refused(device, row):
+    whole, out = torch.ones(4, 4, device=device.name), device.put(np.zeros(3, np.int32))
+    freed = whole[row : row + 3]
+    whole.untyped_storage().resize_(0)
+    for tensor in freed, Wrapper(4 * row, device.name):
+        with pytest.raises(ValueError, match=r"argmax: x .*(data|memory)"):
+            ngramops.argmax(tensor, out=out)
+
+
+def test_a_later_major_version_of_dlpack_is_refused():
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_of = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    ones = np.ones(3, np.float32)
+
+    def export(**options):
+        capsule = ones.__dlpack__(**options)
+        ctypes.c_uint32.from_address(pointer_of(capsule, b"dltensor_versioned")).value = 2
+        return capsule
+
+    later = Bare(ones)
+    later.__dlpack__ = export
+    with pytest.raises(ValueError, match="add: b must use DLPack 1, got major version 2"):
+        ngramops.add(ones, later)
+
+
+def test_torch_before_2_10_is_refused():
+    code = (
+        "import sys, types, numpy, ngramops;"
+        "sys.modules['torch'] = torch = types.ModuleType('torch');"
+        "torch.__version__, torch.Tensor = '2.9.1+cpu', type('Tensor', (numpy.ndarray,), {});"
+        "torch.compiler = types.SimpleNamespace(is_compiling=bool);"
+        "torch._C = types.SimpleNamespace("
+        "    _increment_version=id, _len_torch_function_stack=int, _is_tracing=bool);"
+        "ngramops.argmax(numpy.ones(3, 'f4').view(torch.Tensor))"
+    )
+    errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "argmax: x needs torch 2.10 or later, got a tensor of torch 2.9.1" in errors
 
 
 def test_using_the_library_imports_no_framework():

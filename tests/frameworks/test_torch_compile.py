@@ -9,6 +9,7 @@ import torch
 from across_ops.calls import NAMES, Bare, Call, assert_same
 from across_ops.draw import trie
 from devices import CUDA, needs_gpu
+from frameworks.modules import Ban
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._inductor.utils import run_and_get_code
 
@@ -144,7 +145,6 @@ def test_compiled_code_follows_the_current_stream():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: ng.sample(x), "sample: compiled code needs uniform, or a seed"),
         (lambda x: ng.argmax(x, stream=0), "argmax: .*omit stream"),
         (lambda x: ng.add(x, [1.0]), "add: .*got list"),
         (lambda x: ng.argmax(x * WEIGHT), "argmax: .*requires grad"),
@@ -171,10 +171,16 @@ def test_the_kernel_s_errors_keep_their_types():
         assert ban(logits, history, n=1, rows=rows).tolist() == [[1, -np.inf, 1], [1, 1, 1]]
 
 
-def test_export_traces_without_dynamo():
-    class Greedy(torch.nn.Module):
-        def forward(self, logits):
-            return ng.argmax(logits)
+def test_many_instances_of_a_module_share_their_compiled_code():
+    for token in range(12):
+        banned = compiled(Ban(token))(torch.zeros(1, 12))
+        assert banned.isinf().nonzero().tolist() == [[0, token]]
 
-    exported = torch.export.export(Greedy(), (torch.zeros(2, 3),), strict=False)
-    assert exported.module()(torch.eye(3)[1:]).tolist() == [1, 2]
+
+def test_unseeded_compiled_code_draws_from_torch_s_generator(device):
+    function, logits, runs = compiled(ng.sample), device.put(np.zeros((4, 999), "f4")), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        runs.append([function(logits).tolist() for _ in range(2)])
+    assert runs[0] == runs[1]
+    assert runs[0][0] != runs[0][1]

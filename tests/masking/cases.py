@@ -84,7 +84,7 @@ def random_case(rng, op, *, batch=24, vocab=33, length=40, dtype=np.float32):
         "allow_phrases": {"end_token": vocab // 2},
         "ban_repeats": {
             "n": rng.integers(0, 5, batch),
-            "window": rng.integers(-length // 2, length + 2, batch),
+            "window": rng.integers(-length // 2, length + 2, batch).clip(0),
             "exempt": np.array([-1, vocab + 5, alphabet[3]])[: rng.choice([0, 3])],
         },
         "apply_penalties": {

@@ -61,12 +61,16 @@ def test_penalties(device):
     assert actual.tolist() == [[1, -8.75, 2, 4]]
 
 
-@pytest.mark.parametrize(
-    ("n", "tokens"), [(-3, []), (0, []), (1, [1, 2, 3]), (2, [2, 3]), (2**32 + 1, [])]
-)
+@pytest.mark.parametrize(("n", "tokens"), [(0, []), (1, [1, 2, 3]), (2, [2, 3]), (2**32 + 1, [])])
 def test_repeat_orders(device, n, tokens):
     history = np.array([[1, 2, 1, 3, 1]])
     assert banned(device, ngramops.ban_repeats, history, n=np.array([n])) == [tokens]
+
+
+def test_trailing_negatives_are_padding_unless_ends_is_given(device):
+    history = np.array([[1, 2, 1, -1, -1]])
+    assert banned(device, ngramops.ban_repeats, history, n=2) == [[2]]
+    assert banned(device, ngramops.ban_repeats, history, n=2, ends=5) == [[]]
 
 
 @pytest.mark.parametrize(("reverse", "name"), [(False, "banned"), (True, "reversed")])

@@ -47,6 +47,17 @@ def test_batches_and_lengths(device, rng, op, batch, length):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("length", [40, 9000])
+def test_histories_padded_on_the_right(device, rng, op, length):
+    case = random_case(rng, op, length=length)
+    del case.options["ends"]
+    case.options["starts"] //= length // 4
+    sizes = rng.choice([0, 1, 2, 3, 4, length // 2, length - 1, length], len(case.history))
+    case.history[np.arange(length) >= sizes[:, None]] = -100
+    case.check(device)
+
+
+@pytest.mark.parametrize("op", OPS)
 def test_numbers_defaults_and_new_outputs(device, rng, op):
     case = random_case(rng, op, length=2 if op == "allow_phrases" else 40)
     case.logits = case.logits[: len(case.history)]

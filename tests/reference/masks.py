@@ -23,7 +23,7 @@ class Phrases:
 def _histories(batch, history, *, rows=None, starts=0, ends=None, **options):
     """For each row other than padding: its index, start, tokens and own options."""
     rows = np.arange(batch) if rows is None else rows
-    ends = history.shape[1] if ends is None else ends
+    padded, ends = ends is None, history.shape[1] if ends is None else ends
     for b in range(batch):
 
         def own(value, b=b):
@@ -33,6 +33,8 @@ def _histories(batch, history, *, rows=None, starts=0, ends=None, **options):
         inside = 0 <= row < len(history) and all(0 <= i <= history.shape[1] for i in (start, end))
         if inside and own(options.get("groups", 0)) >= 0:
             h = history[row, start:end].astype(np.int64)
+            while padded and len(h) and h[-1] < 0:
+                h = h[:-1]
             picked = {k: v if k == "exempt" else own(v) for k, v in options.items()}
             yield b, start, np.where(h < 2**31, h, -1), picked
 

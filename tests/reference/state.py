@@ -8,6 +8,7 @@ END, LENGTH, ERROR = 1, 4, 16
 
 def new_state(slots, max_len, max_end_tokens=1):
     integers = {"lengths": 0, "max_lengths": max_len, "top_k": 0, "reset_tokens": -1}
+    integers["request_counts"] = 0
     floats = {"cum_log_probs": 0, "top_p": 1, "initial_top_p": 1, "decay": 1, "top_p_min": 1e-6}
     return {
         "tokens": np.full((slots, max_len), -1, np.int32),
@@ -24,11 +25,15 @@ def is_live(state, slot):
     return slot >= 0 and not state["finished"][slot] and not state["skip"][slot]
 
 
+def is_full(state, slot):
+    return state["lengths"][slot] >= state["max_lengths"][slot]
+
+
 def record(state, slot, token, log_prob=0):
     if not is_live(state, slot):
         return
-    if token < 0:
-        state["finished"][slot] = ERROR
+    if is_full(state, slot) or token < 0:
+        state["finished"][slot] = LENGTH if is_full(state, slot) else ERROR
         return
     column = state["lengths"][slot]
     state["tokens"][slot, column], state["log_probs"][slot, column] = token, log_prob
@@ -51,7 +56,9 @@ def decay(state, slot, token):
 
 def step(state, slot, row, u, boundary="keep", records=True):
     """The token, and the listed nucleus."""
-    if not is_live(state, slot):
+    if not is_live(state, slot) or is_full(state, slot):
+        if records:
+            record(state, slot, -1)
         return -1, np.full(len(row), -1)
     nucleus = Nucleus(row, state["top_p"][slot], state["top_k"][slot])
     token = nucleus.draw(u, boundary)

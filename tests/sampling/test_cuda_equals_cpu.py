@@ -104,7 +104,27 @@ def probability_calls(cases):
 def compare_probabilities(rng, vocab, count, batches, dtype):
     names, pool = probability_rows(vocab, dtype)
     cases = Cases(rng, count, names, ["top_k", "top_p"])
-    compare(probability_calls(cases), pool, cases, batches)
+    with ngramops.check_values(False):
+        compare(probability_calls(cases), pool, cases, batches)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("vocab", "copies"), [(1025, 1), (50257, 1), (151936, 7)])
+def test_exactly_the_rows_that_the_cpu_refuses_have_no_token(vocab, copies, dtype):
+    _, pool = probability_rows(vocab, dtype)
+
+    def token(row):
+        try:
+            return ngramops.sample_top_p(row[None], 0.9, uniform=0.7).item()
+        except ValueError:
+            return -1
+
+    expected = [token(row) for row in CPU.put(pool)] * copies
+    for method in "select", "sort":
+        probs = CUDA.put(pool).repeat(copies, 1)
+        assert ngramops.sample_top_p(probs, 0.9, uniform=0.7, method=method).tolist() == expected
+        with pytest.raises(ValueError, match="sample_top_p: the largest entry of probs"):
+            ngramops.raise_pending_errors()
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

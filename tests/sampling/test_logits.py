@@ -172,7 +172,7 @@ def test_tokens_at_draws_of_zero_a_half_and_one(device, dtype, row, filters, tok
 
 
 @pytest.mark.parametrize("name", ["temperature", "top_p", "min_p", "uniform"])
-def test_a_nan_parameter_spoils_only_its_row(device, name):
+def test_unchecked_a_nan_parameter_spoils_only_its_row(device, unchecked, name):
     arguments = {"uniform": 0.0, name: np.float32([0.5, NAN, 0.5])}
     logits = np.float32([[0, 30]] * 3)
     tokens, *log_probs = device.run(ngramops.sample_with_log_probs, logits, **arguments)
@@ -183,7 +183,7 @@ def test_a_nan_parameter_spoils_only_its_row(device, name):
 @pytest.mark.parametrize(
     ("name", "high"), [("temperature", 1e30), ("top_p", 1), ("min_p", 1), ("uniform", 1)]
 )
-def test_array_entries_are_clamped(device, name, high):
+def test_unchecked_array_entries_are_clamped(device, unchecked, name, high):
     logits = logit_rows(100, np.float32)[[1] * 4]
 
     def draw(values):

@@ -7,7 +7,8 @@ import ngramops
 import numpy as np
 import pytest
 import torch
-from devices import CPU, CUDA, needs_gpu
+from across_ops.calls import Bare
+from devices import CPU, CUDA, capture, needs_gpu
 from reference.sampling import philox, seeded_uniform
 from sampling.rows import logit_rows
 
@@ -70,8 +71,35 @@ def test_uniform_wins_over_a_seed(draw):
     assert draw(uniform=uniform, seed=1, offset=0) == [0, 1023, 2046, 4092]
 
 
-def test_without_a_seed_each_call_draws_anew(draw):
-    assert draw() != draw()
+def test_without_a_seed_torch_s_generator_decides(draw):
+    runs = []
+    for seed in 0, 0, 1:
+        torch.manual_seed(seed)
+        runs.append([draw(), draw()])
+    assert runs[0] == runs[1] != runs[2]
+    assert runs[0][0] != runs[0][1]
+    assert len(set(runs[0][0])) > 1
+
+
+@pytest.mark.parametrize(
+    "name", ["numpy", pytest.param("cupy", marks=[pytest.mark.cuda, needs_gpu])]
+)
+def test_without_a_seed_the_generator_of_numpy_or_cupy_decides(sampler, name):
+    module, runs = pytest.importorskip(name), []
+    for seed in 0, 0, 1:
+        module.random.seed(seed)
+        runs.append([sampler(module.ones((4, VOCAB), "f4")).tolist() for _ in range(2)])
+    assert runs[0] == runs[1] != runs[2]
+    assert runs[0][0] != runs[0][1]
+
+
+@pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_k": 1}, {"top_p": 0.0}], ids=str)
+def test_greedy_sampling_takes_no_random_number(device, greedy):
+    torch.manual_seed(0)
+    assert device.run(ngramops.sample, np.float32([[0, 2, 1]]), **greedy).tolist() == [1]
+    after = torch.rand(1, device=device.name)
+    torch.manual_seed(0)
+    assert after == torch.rand(1, device=device.name)
 
 
 @pytest.mark.cuda
@@ -82,8 +110,7 @@ def test_a_graph_draws_anew_from_an_offset_array(sampler, steps):
     scores, offset, out = map(CUDA.put, [rows, np.int64([0, 0]), np.int32([0, 0])])
     launch = partial(sampler, scores, seed=11, offset=offset, out=out)
     launch()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capture() as graph:
         launch()
     replayed = []
     for step in range(steps):
@@ -96,9 +123,26 @@ def test_a_graph_draws_anew_from_an_offset_array(sampler, steps):
 
 @pytest.mark.cuda
 @needs_gpu
-def test_a_fresh_seed_is_refused_during_capture(sampler):
-    scores = CUDA.put(np.ones((2, 8), np.float32))
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        scores.mul_(2)  # An empty graph draws a warning.
-        with pytest.raises(ValueError, match="seed"):
-            sampler(scores)
+def test_an_unseeded_graph_draws_anew_from_torch_s_generator(sampler):
+    scores = CUDA.put(np.ones((4, VOCAB), np.float32))
+    with capture() as graph:
+        tokens = sampler(scores)
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        runs.append([graph.replay() or tokens.tolist() for _ in range(2)])
+    assert runs[0] == runs[1]
+    assert runs[0][0] != runs[0][1]
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_a_graph_of_other_arrays_needs_a_seed_unless_it_is_greedy():
+    scores, out = CUDA.put(np.float32([[0, 2, 1]])), CUDA.put(np.int32([0]))
+    with capture() as graph:
+        stream = torch.cuda.current_stream()
+        with pytest.raises(ValueError, match=r"sample: .*pass uniform, or a seed"):
+            ngramops.sample(Bare(scores), out=out, stream=stream)
+        ngramops.sample(Bare(scores), temperature=0, out=out, stream=stream)
+    graph.replay()
+    assert out.tolist() == [1]

@@ -1,5 +1,8 @@
 """`DecodeState` and the ops over it."""
 
+import pickle
+from pathlib import Path
+
 import ml_dtypes
 import ngramops
 import numpy as np
@@ -48,6 +51,8 @@ def busy_state(rng, integers=np.int32):
         state[name][:] = rng.integers(-VOCAB // 2, VOCAB, state[name].shape).clip(-1)
     for name, high in ("lengths", 3), ("max_lengths", 3 * MAX_LEN), ("top_k", 6):
         state[name][:] = rng.integers(0, high, SLOTS)
+    state["request_counts"][:] = rng.integers(0, 3, SLOTS)
+    state["max_lengths"][:3] += 3
     state["finished"][3:8] = list(Finished)
     state["skip"][8] = True
     return {k: v.astype(integers) if v.dtype == np.int32 else v for k, v in state.items()}
@@ -112,7 +117,8 @@ def test_steps_follow_the_oracle(device, rng, method, boundary, dtype, integers,
         expected = []
         for b, slot in enumerate(slots):
             key, place = (seed, max(slot, 0)) if seeds == "one" else (seed[b], 0)
-            u = seeded_uniform(key, mirror.expected["lengths"][slot], place)
+            request = int(mirror.expected["request_counts"][slot]) if seeds == "one" else 0
+            u = seeded_uniform(key, mirror.expected["lengths"][slot], place, request)
             expected.append(
                 reference.step(mirror.expected, slot, probs[b], u, boundary, records[b])
             )
@@ -188,13 +194,66 @@ def test_configure_sets_one_end_token_or_several(device, rng):
 
 @pytest.mark.parametrize("slots", [None, np.int32([8, -1, 3, 7])])
 def test_reset_readies_slots_and_keeps_their_settings(device, rng, slots):
-    mirror = Mirror(device, busy_state(rng))
+    start = busy_state(rng)
+    start["tokens"][:], start["log_probs"][:] = 4, -1
+    mirror = Mirror(device, start)
     mirror.state.reset(device.put(slots))
     chosen = slice(None) if slots is None else slots[slots >= 0]
-    for name in "finished", "lengths", "cum_log_probs":
+    used = (mirror.expected["lengths"] != 0) | (mirror.expected["finished"] != 0)
+    mirror.expected["request_counts"][chosen] += used[chosen]
+    mirror.expected["tokens"][chosen] = -1
+    for name in "finished", "lengths", "log_probs", "cum_log_probs":
         mirror.expected[name][chosen] = 0
     mirror.expected["top_p"][chosen] = mirror.expected["initial_top_p"][chosen]
     mirror.check()
+
+
+def test_a_reset_slot_forgets_its_request(device):
+    state = DecodeState.create(1, 4, like=device.put(np.zeros(1)))
+    for token in 1, 2:
+        ngramops.record_tokens(state, device.put(np.int32([token])))
+    trie = ngramops.TokenTrie([[1, 2]])
+    assert ngramops.find_phrases(trie, state.tokens).ends.tolist() == [2]
+    state.reset()
+    assert ngramops.find_phrases(trie, state.tokens).ends.tolist() == [-1]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_max_length_of_zero_gives_no_token(device, method):
+    probs = device.put(np.ones((1, 2), np.float32))
+    state = DecodeState.create(1, 4, like=probs)
+    state.configure(max_length=0)
+    assert ngramops.top_p_step(probs, state, method=method, seed=1).tolist() == [-1]
+    assert (state.lengths.item(), state.finished.item()) == (0, Finished.LENGTH)
+    assert state.tokens.tolist() == [[-1] * 4]
+
+
+def test_one_seed_gives_each_request_in_a_slot_its_own_numbers(device):
+    probs = device.put(np.float32([[0.5, 0.5]]))
+
+    def requests():
+        state, tokens = DecodeState.create(1, 4, like=probs), device.put(np.zeros(400, np.int32))
+        for token in tokens.split(1):
+            state.reset()
+            ngramops.top_p_step(probs, state, seed=7, out=token)
+        return tokens.tolist()
+
+    tokens = requests()
+    assert 160 < sum(tokens) < 240
+    assert tokens[0] == (seeded_uniform(7, 0, 0) > 0.5)
+    assert requests() == tokens
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_a_state_from_format_version_1_goes_on(framework):
+    stored = Path(__file__).parents[1] / "data" / "pickles_v1" / f"state_{framework}.pkl"
+    state = pickle.loads(stored.read_bytes())
+    assert state.tokens.tolist() == [[3, 1, -1], [2, -1, -1]]
+    assert (state.finished.tolist(), state.top_k.tolist()) == ([0, Finished.END], [5, 5])
+    assert type(state.request_counts) is type(state.tokens)
+    assert ngramops.top_p_step(np.float32([[0, 1]] * 2), state, seed=1).tolist() == [1, -1]
+    state.reset()
+    assert pickle.loads(pickle.dumps(state)).request_counts.tolist() == [1, 1]
 
 
 def stepper(method):

@@ -51,7 +51,7 @@ def random_cases(rng, vocab, count, dtype):
         pytest.param(50257, 84, marks=heavy),
     ],
 )
-def test_every_kind_of_row_equals_the_integer_oracle(device, rng, vocab, count, dtype):
+def test_every_kind_of_row_equals_the_integer_oracle(device, unchecked, rng, vocab, count, dtype):
     check_cases(device, *random_cases(rng, vocab, count, dtype))
 
 
@@ -74,7 +74,7 @@ def test_the_boundary_decides_the_crossing_tokens_share(device, method, boundary
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_one_bad_row_leaves_the_other_alone(device, method):
+def test_one_bad_row_leaves_the_other_alone(device, unchecked, method):
     probs = np.float32([[np.nan] * 4, [0, 1, 0, 0]])
     assert device.run(ngramops.sample_top_p, probs, 0.9, method=method).tolist() == [-1, 1]
     top_p = np.float32([0.9, np.nan])
@@ -88,13 +88,26 @@ def test_one_bad_row_leaves_the_other_alone(device, method):
         ([0.25, 0.125, 0.125, 0.5], 0.75, [3, 0, -1, -1]),
         ([0.25, 0.125, 0.125, 0.5], 0, [3, -1, -1, -1]),
         ([1e-30, 0, 1, -1], 1, [2, 0, -1, -1]),
-        ([1e-30, 0, 1e-20, 1e-20], 0.9, [2, -1, -1, -1]),
+        ([1e-30, 0, 2**-26, 1e-20], 0.9, [2, -1, -1, -1]),
     ],
 )
 def test_the_edges_of_a_nucleus(device, row, top_p, ids):
     out = device.put(np.zeros((1, 4), np.int64))
     ngramops.top_p_tokens(device.put(np.float32([row])), top_p, out=out)
     assert out.tolist() == [ids]
+
+
+@pytest.mark.parametrize("row", [[4, 3, 2, 1], [1e-13, 1e-13], [0.5, np.inf], [1e-45, 0]], ids=str)
+@pytest.mark.parametrize("op", ["select", "sort", "top_p_tokens"])
+def test_a_row_that_is_far_from_probabilities_is_refused(device, row, op):
+    probs = device.put(np.float32([np.ones(len(row)), row]))
+    with pytest.raises(ValueError, match=r"largest entry of probs\[1\].*divide the row by its sum"):
+        if op == "top_p_tokens":
+            tokens = ngramops.top_p_tokens(probs, 0.65)[:, 0]
+        else:
+            tokens = ngramops.sample_top_p(probs, 0.65, method=op, uniform=0.0)
+        assert tokens.tolist() == [0, -1]
+        ngramops.raise_pending_errors()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -107,7 +120,9 @@ def test_empty_batches_and_rows(device, method):
 
 @pytest.mark.parametrize("shift", [0, 1, 255])
 @pytest.mark.parametrize(("vocab", "batch"), [(1, 1), (31, 21), pytest.param(9001, 5, marks=heavy)])
-def test_a_workspace_of_the_planned_size_is_enough_at_any_address(device, rng, vocab, batch, shift):
+def test_a_workspace_of_the_planned_size_is_enough_at_any_address(
+    device, unchecked, rng, vocab, batch, shift
+):
     size = ngramops.plan_top_p(batch, vocab).total_bytes
     workspace = Guarded(device, (size,), np.uint8, shift)
     check_cases(device, *random_cases(rng, vocab, batch, np.float32), workspace=workspace.view)

@@ -49,10 +49,10 @@ def test_add(device, rng, dtype, shape):
     [
         ((1,), (1,), (1,)),
         ((6, 35), (35,), (35,)),
-        ((6, 35), (2,), (3, 7)),
+        ((6, 35), (7,), (70,)),
         ((4, 5, 64), (64,), (4, 5, 64)),
         ((4, 5, 64), (1,), (16,)),
-        ((101, 3072), (3072,), (101,)),
+        ((101, 3072), (1, 3072), (3,)),
         ((0, 4), (4,), (1,)),
     ],
     ids=str,
@@ -63,6 +63,18 @@ def test_mul_add_repeats_over_the_flat_index(device, rng, dtype, shape, scale_sh
     assert_same(device.run(ngramops.mul_add, *arrays), expected)
     shifted = [Guarded.holding(device, array, shift).view for shift, array in enumerate(arrays)]
     assert_same(device.run(ngramops.mul_add, *shifted), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "wrong"),
+    [((2, 2), (2, 1)), ((6, 35), (6,)), ((6, 4), (4, 6)), ((2, 3, 3), (2, 1, 3))],
+)
+def test_mul_add_refuses_a_shape_that_would_need_broadcasting(device, shape, wrong):
+    x, one, other = (np.ones(each, np.float32) for each in (shape, 1, wrong))
+    with pytest.raises(ValueError, match=r"mul_add: scale .*not broadcast"):
+        device.run(ngramops.mul_add, x, other, one)
+    with pytest.raises(ValueError, match=r"mul_add: bias .*not broadcast"):
+        device.run(ngramops.mul_add, x, one, other)
 
 
 def test_mul_add_rounds_once(device):
