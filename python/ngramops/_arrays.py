@@ -33,10 +33,6 @@ class Framework:
         described = _native.describe(array)
         return described[1] if described else "float32"
 
-    def usual_stream(self, like: Array) -> int | None:
-        """The framework's current stream, unless the binding can ask for it."""
-        return None
-
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
         """A new array on the device of `like`, for use on `stream`."""
         _, _, gpu, current = _native.describe(like) or ((), "", -1, 0)
@@ -91,7 +87,8 @@ class Torch(KnownFramework):
 
 
 class CuPy(KnownFramework):
-    def usual_stream(self, like: Array) -> int | None:
+    def current_stream(self, like: Array) -> int:
+        """The binding asks the other frameworks itself."""
         return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
 
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:

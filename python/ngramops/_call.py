@@ -15,9 +15,9 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
     """`writes` holds the arguments that the op may write."""
     like = arguments[op.like]
     torch = sys.modules.get("torch")
-    # A tracer sees only torch's own ops. make_fx shows itself by a torch function mode.
+    # A tracer sees only torch's own ops. make_fx and export set a torch function mode.
     if torch is not None and (
-        torch.compiler.is_compiling()
+        torch.compiler.is_dynamo_compiling()
         or torch._C._len_torch_function_stack()
         or torch._C._is_tracing()
     ):

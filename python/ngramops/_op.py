@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ngramops import _native
 from ngramops._arrays import (
+    CUPY,
     DTYPE_NAMES,
     Array,
     Framework,
@@ -134,7 +135,8 @@ def run(
         outputs = made
     if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
         made += (framework.empty(like, (size,), "uint8", stream),)
-    op.kernel(given + made, len(made), stream, framework.usual_stream(like), value_checks.get())
+    usual = CUPY.current_stream(like) if framework is CUPY else None
+    op.kernel(given + made, len(made), stream, usual, value_checks.get())
     return outputs
 
 

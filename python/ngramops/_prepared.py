@@ -20,12 +20,17 @@ class Prepared:
     _serial_type: ClassVar[Callable[[int], int]] = int
     _handle: Any
     _serial: int
+    _key: str
+    """The serial number as text, which a tracer takes for a constant."""
 
     def _adopt(self, handle: Any) -> None:
         if hasattr(self, "_handle"):
             raise AttributeError(f"a {type(self).__name__} is immutable")
-        self.__dict__.update(_handle=handle, _serial=Prepared._serial_type(next(_serials)))
-        by_serial[self._serial] = self
+        serial = next(_serials)
+        self.__dict__.update(
+            _handle=handle, _serial=Prepared._serial_type(serial), _key=str(serial)
+        )
+        by_serial[serial] = self
 
     def prepare(self, device: Any) -> None:
         """Starts the upload to a GPU now, rather than at first use. It does not wait.

@@ -37,7 +37,8 @@ def living(op: str, serial: int) -> Prepared:
     return prepared
 
 
-def _pickle_of(prepared: Prepared) -> tuple[str, Array]:
+def _pickle_of(key: str) -> tuple[str, Array]:
+    prepared = by_serial[int(key)]
     if prepared not in _pickles:
         data = bytearray(pickle.dumps(prepared, protocol=4))
         tensor = torch.frombuffer(data, dtype=torch.uint8)
@@ -46,13 +47,19 @@ def _pickle_of(prepared: Prepared) -> tuple[str, Array]:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def digest_of(prepared: Prepared) -> str:
-    return _pickle_of(prepared)[0]
+def is_exporting() -> bool:
+    """Asked outside the trace, because inside it torch 2.11 always says yes."""
+    return bool(torch.compiler.is_exporting())
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def bytes_of(prepared: Prepared) -> Array:
-    return _pickle_of(prepared)[1]
+def digest_of(key: str) -> str:
+    return _pickle_of(key)[0]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def bytes_of(key: str) -> Array:
+    return _pickle_of(key)[1]
 
 
 class _Unpickler(pickle.Unpickler):

@@ -130,11 +130,11 @@ class _Packed:
         )
 
     def _add_prepared(self, prepared: Prepared) -> str:
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        if torch.compiler.is_dynamo_compiling() and not _torch_prepared.is_exporting():
             self.integers.append(prepared._serial)
             return "p"
-        self.words.append(_torch_prepared.digest_of(prepared))
-        self.reads.append(_torch_prepared.bytes_of(prepared))
+        self.words.append(_torch_prepared.digest_of(prepared._key))
+        self.reads.append(_torch_prepared.bytes_of(prepared._key))
         return "P"
 
     def _add_tensor(self, tensor: Array) -> str:
@@ -153,7 +153,7 @@ class _Packed:
 
 
 def is_traced(array: Array) -> bool:
-    """`is_compiling` also holds for other frameworks' arrays, and while other threads compile."""
+    """A torch function mode need not be a tracer, and no tracer sees other frameworks' arrays."""
     return isinstance(array, torch.Tensor) and (
         torch.compiler.is_dynamo_compiling()
         or torch.jit.is_tracing()
