@@ -150,7 +150,8 @@ TEST_F(Cuda, TheSortIgnoresAnErrorThatTheCallerLeftBehind) {
 
 TEST_F(Cuda, AKernelsFaultIsThrownOnce) {
   Copies put(Device::cuda());
-  embedding({.weight = put(F32{4, 1})}, put(I32({1}, {9})), put(F32{1, 1}), put.context());
+  const auto weight = put(F32{4, 1}), ids = put(I32({1}, {9})), out = put(F32{1, 1});
+  embedding({.weight = weight}, ids, out, put.context());
   EXPECT_ERROR(std::out_of_range, "embedding: ids[0] must be at most 3", raise_pending_errors());
   EXPECT_NO_THROW(raise_pending_errors());
   EXPECT_EQ(put.read_back().back(), Bytes(4, 0xff));

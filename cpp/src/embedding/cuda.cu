@@ -68,11 +68,15 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
 
 /// A ragged request with a bad count may have no token, so blocks of their own look for faults:
 /// the first in the sum of the counts, and each of the others in kThreads requests.
-__device__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
+__device__ __noinline__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
   const int64_t b = (block - 1) * kThreads + threadIdx.x;
   take_turn();
   if (block == 0) return args.log.report(args.requests.overflow<BlockTeam>());
   if (b < args.requests.batch) args.log.report(args.requests.fault(b));
+}
+
+__device__ __noinline__ void report_fault(const NgramArgs& args, int64_t b) {
+  args.log.report(args.requests.fault(b));
 }
 
 template <Result kResult>
@@ -107,7 +111,7 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
       const bool has_request = !requests.ragged || scan.find(flat, b, index);
       const TokenPlace place = has_request ? requests.place(b, index, flat) : TokenPlace{};
       if (place.faulty && index == 0 && !requests.ragged) [[unlikely]]
-        args.log.report(requests.fault(b));
+        report_fault(args, b);
       requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
     __syncthreads();
@@ -173,14 +177,14 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
   const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
-  const TokenGrid grid =
-      plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
-                      kThreads / work_per_token,
-                      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
-  Arena arena(nullptr, 16);
-  static_cast<void>(SharedTables(arena, args, grid.tile));
   const bool inspects = args.requests.ragged && args.log.enabled();
   const int64_t inspectors = inspects ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
+  const int64_t wave = device_facts(stream).multiprocessors * resident;
+  const TokenGrid grid = plan_token_grid(
+      args.requests.total, wave - min_of(inspectors, wave / 8), kThreads / work_per_token,
+      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
+  Arena arena(nullptr, 16);
+  static_cast<void>(SharedTables(arena, args, grid.tile));
   const Geometry geometry{grid.blocks + inspectors, kThreads, static_cast<int>(arena.used())};
   const NgramLaunch packed{args, grid, gather};
   if (!args.gathers) return launch<ngram_kernel<Result::kIds>>(stream, geometry, packed);

@@ -15,7 +15,11 @@ template <class Op>
 __device__ RowHistory open_row(const RowArgs<Op>& args, int64_t b) {
   if (args.reads_arrays) take_turn();
   const RowHistory row = args.open(b);
-  if (row.length > 0 && threadIdx.x == 0) prefetch(row.tokens.from(row.length - 1).data);
+  // The scan cannot start before the last token has shown that there is no padding.
+  constexpr int kTokensALine = 32;
+  const int32_t at = row.length - 1 - kTokensALine * static_cast<int32_t>(threadIdx.x);
+  if (at >= 0 && (threadIdx.x == 0 || std::is_same_v<Op, ProposeDraft>))
+    prefetch(row.tokens.from(at).data);
   if (!args.reads_arrays) take_turn();
   return row;
 }

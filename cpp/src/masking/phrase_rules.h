@@ -30,37 +30,39 @@ struct PhraseRows {
                                          : narrow(trie.endings, trie.endings_after(node));
   }
 
-  /// The node of the history's longest suffix of at most `longest` tokens, if walking from every
-  /// place could be slow; otherwise -1.
+  /// The suffixes of a history that can be phrase prefixes.
+  struct Suffixes {
+    int32_t root, longest;
+    int32_t linked;  ///< The node of the longest, if a walk from each place could be slow; or -1.
+  };
+
   template <class Team>
-  NGRAMOPS_TEAM int32_t long_suffix(int32_t root, const RowHistory& history,
-                                    int32_t longest) const {
+  NGRAMOPS_TEAM Suffixes suffixes_of(int64_t group, const RowHistory& history) const {
+    const int32_t root = trie.root(group), longest = min_of(history.length, trie.depth - 1);
     if (longest <= kLongestDirectWalk) [[likely]]
-      return -1;
+      return {root, longest, -1};
     int32_t at =
         trie.first_long_walk<Team>(root, history.tokens, history.length - longest, history.length);
-    if (at < 0) return -1;
+    if (at < 0) return {root, longest, -1};
     int32_t node = root;
     for (; at < history.length; ++at) node = trie.advance(node, history[at]);
-    return node;
+    return {root, longest, node};
   }
 
   /// Calls `sink(token, entry)` for the tile's successors of each suffix that is a phrase prefix:
   /// children of the non-empty ones, or endings of all. Each member walks one suffix, and then the
   /// team shares long lists. `InOrder` finishes each suffix before the next longer one starts.
   template <class Team, bool InOrder = false, class Sink>
-  NGRAMOPS_TEAM void for_each_successor(Successors kind, int64_t group, const RowHistory& history,
-                                        const LogitTile& tile, IndexRange* shared,
-                                        const Sink& sink) const {
+  NGRAMOPS_TEAM void for_each_successor(Successors kind, Suffixes of_history,
+                                        const RowHistory& history, const LogitTile& tile,
+                                        IndexRange* shared, const Sink& sink) const {
     const auto feed = [&](IndexRange range, int first, int step) {
       for (uint32_t entry = range.begin + first; entry < uint32_t(range.end); entry += step) {
         const int32_t token = token_of(kind, entry);
         if (tile.holds(token)) sink(token, entry);
       }
     };
-    const int32_t root = trie.root(group);
-    const int32_t longest = min_of(history.length, trie.depth - 1);
-    const int32_t linked = long_suffix<Team>(root, history, longest);
+    const auto [root, longest, linked] = of_history;
     for (int64_t base = kind == Successors::kChildren; base <= longest; base += Team::size()) {
       const auto suffixes = static_cast<int>(min_of<int64_t>(Team::size(), longest - base + 1));
       if (Team::rank() < suffixes) {
@@ -105,8 +107,8 @@ struct FillSuccessors {
                           Arena scratch) const {
     tile.carry_over<Team>();
     const uint32_t bits = tile.encode(fill);
-    phrases.for_each_successor<Team>(kind, phrases.groups[b], history, tile,
-                                     scratch.take<IndexRange>(Team::size()),
+    phrases.for_each_successor<Team>(kind, phrases.suffixes_of<Team>(phrases.groups[b], history),
+                                     history, tile, scratch.take<IndexRange>(Team::size()),
                                      [&](int32_t token, int32_t) { tile.store(token, bits); });
   }
 };
@@ -139,7 +141,8 @@ struct KeepSuccessors {
     if (anchored) {
       keep_anchored(phrases.trie.root(group), history, tile, kept);
     } else {
-      phrases.for_each_successor<Team>(Successors::kChildren, group, history, tile,
+      phrases.for_each_successor<Team>(Successors::kChildren,
+                                       phrases.suffixes_of<Team>(group, history), history, tile,
                                        scratch.take<IndexRange>(Team::size()),
                                        [&](int32_t token, int32_t) { kept.insert(token); });
     }
@@ -184,10 +187,10 @@ struct BiasEndings {
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
     tile.carry_over<Team>();
-    const int64_t group = phrases.groups[b];
+    const auto suffixes = phrases.suffixes_of<Team>(phrases.groups[b], history);
     IndexRange* shared = scratch.take<IndexRange>(Team::size());
     uint32_t matches = 0;
-    phrases.for_each_successor<Team>(Successors::kEndings, group, history, tile, shared,
+    phrases.for_each_successor<Team>(Successors::kEndings, suffixes, history, tile, shared,
                                      [&](int32_t, int32_t) { ++matches; });
     matches = Team::sum(matches);
     if (matches == 0) return;
@@ -199,8 +202,8 @@ struct BiasEndings {
     sums.apply(
         tile,
         [&](const LogitTile& part) {
-          phrases.for_each_successor<Team, true>(Successors::kEndings, group, history, part, shared,
-                                                 add);
+          phrases.for_each_successor<Team, true>(Successors::kEndings, suffixes, history, part,
+                                                 shared, add);
         },
         [](float logit, uint32_t sum) { return logit + bit_cast<float>(sum); });
   }

@@ -1,11 +1,13 @@
-// Each use leaves an event behind, because a stream may be destroyed or be capturing by the time
-// that the memory is dropped. Dropped memory waits in a list until its events have completed. The
-// host polls them: a stream that waited for them could hold up others in its hardware queue.
+// A stream is touched only during a call on it, because it may be destroyed or be capturing by the
+// time that the memory is dropped. So uses leave events behind, and dropped memory waits in a list
+// until they have completed. The host polls them: a stream that waited for them could hold up
+// others in its hardware queue.
 #include "core/cuda/memory.h"
 
 #include <algorithm>
 #include <list>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "core/cuda/checked.h"
@@ -52,22 +54,27 @@ struct Memory::Allocation {
   };
 
   int device;
+  size_t bytes;
   std::shared_ptr<const void> source;  ///< An upload may read it after the call has returned.
   void* data = nullptr;
   Event filled;
-  std::atomic<bool> known_filled = false;
+  std::atomic<bool> known_filled = false, dropped = false;
+  uint32_t holders = 0;  ///< A bit for each of HoldingStreams, whose lock guards it.
   std::mutex mutex;
   std::vector<LastUse> last_uses;
 
   /// Takes over the event of a finished stream where it can, so that the list stays short.
-  const Event& event_for(const char* op, unsigned long long stream_id) {
+  void record_use(Stream stream, unsigned long long stream_id) {
+    const std::lock_guard lock(mutex);
     auto use = std::ranges::find(last_uses, stream_id, &LastUse::stream_id);
-    if (use != last_uses.end()) return use->event;
-    const RelaxedCapture relaxed;
-    use = std::ranges::find_if(last_uses, [&](auto& old) { return has_completed(op, old.event); });
-    if (use == last_uses.end()) use = last_uses.insert(use, {stream_id, make_event(op)});
-    use->stream_id = stream_id;
-    return use->event;
+    if (use == last_uses.end()) {
+      const RelaxedCapture relaxed;
+      use = std::ranges::find_if(last_uses,
+                                 [&](auto& old) { return has_completed(stream.op, old.event); });
+      if (use == last_uses.end()) use = last_uses.insert(use, {stream_id, make_event(stream.op)});
+      use->stream_id = stream_id;
+    }
+    check(stream.op, cudaEventRecord(use->event.get(), handle_of(stream)));
   }
 
   bool free_if_idle() {
@@ -114,6 +121,65 @@ void retain_in_graph(const char* op, cudaGraph_t graph, const std::shared_ptr<Al
   check(op, cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
 }
 
+/// Recording an event takes a fifth of a call's host time. So a stream instead holds the memory
+/// that it has used, and records the event at its first use of any memory after a drop. A stream
+/// that is never used again holds on for ever, so only a few streams do this, and only for small
+/// tables.
+class HoldingStreams {
+ public:
+  static HoldingStreams& get() {
+    static auto* streams = new HoldingStreams;
+    return *streams;
+  }
+
+  void count_drop() { ++drops_; }
+
+  /// Returns false if the caller must record the event.
+  bool hold(Stream stream, unsigned long long id, const std::shared_ptr<Allocation>& used) {
+    const std::lock_guard lock(mutex_);
+    auto holder = std::ranges::find(holders_, std::pair(stream.device, id), &Holder::stream);
+    if (holder == holders_.end()) {
+      if (holders_.size() == kMaxStreams) return false;
+      holder = holders_.insert(holder, {{stream.device, id}});
+    }
+    if (const uint64_t drops = drops_; std::exchange(holder->drops_seen, drops) != drops) {
+      auto& held = holder->held;
+      const auto dropped = std::ranges::partition(held, [](auto& each) { return !each->dropped; });
+      for (const auto& each : dropped) each->record_use(stream, id);
+      held.erase(dropped.begin(), dropped.end());
+    }
+    if (used->bytes > kMaxBytes) return false;
+    const uint32_t bit = 1u << (holder - holders_.begin());
+    if (!(used->holders & bit)) holder->held.push_back(used);
+    used->holders |= bit;
+    return true;
+  }
+
+ private:
+  static constexpr size_t kMaxStreams = 8, kMaxBytes = 16 << 20;
+
+  struct Holder {
+    std::pair<int, unsigned long long> stream;
+    uint64_t drops_seen = 0;
+    std::vector<std::shared_ptr<Allocation>> held;
+  };
+
+  std::mutex mutex_;
+  std::vector<Holder> holders_;
+  std::atomic<uint64_t> drops_ = 0;
+};
+
+void keep_until_done(Stream stream, const std::shared_ptr<Allocation>& used, bool is_last_use) {
+  const DeviceGuard guard(stream);
+  cudaStreamCaptureStatus status;
+  cudaGraph_t graph = nullptr;
+  check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
+  if (status == cudaStreamCaptureStatusActive) return retain_in_graph(stream.op, graph, used);
+  unsigned long long id = 0;  // A handle may be reused, and an id may not.
+  check(stream.op, cudaStreamGetId(handle_of(stream), &id));
+  if (is_last_use || !HoldingStreams::get().hold(stream, id, used)) used->record_use(stream, id);
+}
+
 }  // namespace
 
 void free_retired_memory() noexcept {
@@ -141,7 +207,7 @@ void free_retired_memory() noexcept {
 }
 
 Memory::Memory(const char* op, int device, size_t bytes, std::shared_ptr<const void> source)
-    : allocation_(new Allocation{device, std::move(source)}, retire) {
+    : allocation_(new Allocation{device, bytes, std::move(source)}, retire) {
   const DeviceGuard guard({op, device, nullptr});
   const RelaxedCapture relaxed;
   const Pool& pool = pool_of(op, device);
@@ -156,6 +222,8 @@ Memory::Memory(const char* op, int device, size_t bytes, std::shared_ptr<const v
 }
 
 Memory::~Memory() {
+  allocation_->dropped = true;
+  HoldingStreams::get().count_drop();
   allocation_.reset();
   free_retired_memory();
 }
@@ -174,23 +242,11 @@ void Memory::begin_use(Stream stream) const {
   }
 }
 
-void Memory::end_use(Stream stream) const {
-  const DeviceGuard guard(stream);
-  cudaStreamCaptureStatus status;
-  cudaGraph_t graph = nullptr;
-  check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
-  if (status == cudaStreamCaptureStatusActive)
-    return retain_in_graph(stream.op, graph, allocation_);
-  unsigned long long stream_id = 0;  // A handle may be reused, and an id may not.
-  check(stream.op, cudaStreamGetId(handle_of(stream), &stream_id));
-  const std::lock_guard lock(allocation_->mutex);
-  const Event& event = allocation_->event_for(stream.op, stream_id);
-  check(stream.op, cudaEventRecord(event.get(), handle_of(stream)));
-}
+void Memory::end_use(Stream stream) const { keep_until_done(stream, allocation_, false); }
 
 void Memory::end_last_use(Stream stream) const noexcept {
   try {
-    end_use(stream);
+    keep_until_done(stream, allocation_, true);
   } catch (const std::exception&) {
     new std::shared_ptr(allocation_);
   }
