@@ -1,9 +1,10 @@
-set(families embedding masking selection sampling tensor_ops)
-list(TRANSFORM families APPEND /*.cpp OUTPUT_VARIABLE host_patterns)
-file(GLOB host_sources CONFIGURE_DEPENDS core/*.cpp ${host_patterns})
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *_simd.cpp)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
-list(REMOVE_ITEM host_sources ${simd_sources})
+file(GLOB runtime_sources CONFIGURE_DEPENDS core/gpu/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+list(REMOVE_ITEM host_sources ${simd_sources} ${runtime_sources} ${binding_sources})
+list(FILTER runtime_sources EXCLUDE REGEX "/absent.cpp$")
 
 find_package(Threads REQUIRED)
 ngramops_configure(ngramops)
@@ -12,16 +13,15 @@ target_include_directories(ngramops PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_link_libraries(ngramops PRIVATE Threads::Threads)
 
 if(NGRAMOPS_HAS_CUDA)
-  target_sources(ngramops PRIVATE ${cuda_sources} core/cuda/fault_mailbox.cpp core/cuda/memory.cpp
-                                  core/cuda/runtime.cpp)
+  target_sources(ngramops PRIVATE ${cuda_sources} ${runtime_sources})
   target_compile_definitions(ngramops PRIVATE NGRAMOPS_WITH_CUDA)
   target_link_libraries(ngramops PRIVATE CUDA::cudart_static)
 else()
-  target_sources(ngramops PRIVATE core/cuda/absent.cpp)
+  target_sources(ngramops PRIVATE core/gpu/absent.cpp)
 endif()
 target_sources(ngramops PRIVATE ${host_sources})  # After the kernels, which take longest.
 
-# Each *_simd.cpp is compiled once for each level of core/simd.h.
+# Each *_simd.cpp is compiled once for each level of core/cpu/simd.h.
 set(levels 0)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(levels 0 1 2)

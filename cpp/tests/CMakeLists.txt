@@ -32,7 +32,7 @@ endforeach()
 
 # Apart from the library, so that ThreadSanitizer needs only this target: `ctest -L threads`.
 ngramops_add_tests(ngramops_thread_pool_tests threads thread_pool_test.cpp
-                   ../src/core/thread_pool.cpp ../src/core/settings.cpp)
+                   ../src/core/cpu/thread_pool.cpp ../src/core/settings.cpp)
 target_include_directories(ngramops_thread_pool_tests PRIVATE ../include)
 target_link_libraries(ngramops_thread_pool_tests PRIVATE Threads::Threads)
 

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "arrays.h"
-#include "core/footprint.h"
+#include "core/checks/footprint.h"
 
 namespace ngramops::test {
 namespace {

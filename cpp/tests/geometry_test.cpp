@@ -2,7 +2,7 @@
 
 #include "arrays.h"
 #include "masking/geometry.h"
-#include "selection/geometry.h"
+#include "selection/gpu/geometry.h"
 
 namespace ngramops::test {
 namespace {
@@ -39,7 +39,7 @@ TEST(Geometry, MaskTilesCoverTheVocabularyAndFitTheirScratch) {
     for (const int64_t vocab : kExtents) {
       for (const int64_t largest : {int64_t{4096}, detail::kMaxTile}) {
         for (const int64_t edited : {int64_t{0}, vocab}) {
-          const detail::Appetite appetite{.largest_tile = largest, .logits_edited = edited};
+          const detail::LaunchHints appetite{.largest_tile = largest, .logits_edited = edited};
           const detail::TileGrid grid = detail::plan_tiles(batch, vocab, appetite, 528);
           EXPECT_TRUE(covers(grid.tiles, grid.tile_size, vocab));
           EXPECT_LE(grid.tile_size, largest);
@@ -52,7 +52,7 @@ TEST(Geometry, MaskTilesCoverTheVocabularyAndFitTheirScratch) {
 
 TEST(Geometry, MaskRowsAreCutOnlyForSmallBatchesWithManyEdits) {
   const auto tiles = [](int64_t batch, int64_t edited) {
-    const detail::Appetite appetite{.largest_tile = detail::kMaxTile, .logits_edited = edited};
+    const detail::LaunchHints appetite{.largest_tile = detail::kMaxTile, .logits_edited = edited};
     return detail::plan_tiles(batch, 151936, appetite, 528).tiles;
   };
   EXPECT_GT(tiles(1, 151936), 8);
@@ -77,9 +77,9 @@ TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
       for (const int most : {1, 2, 8}) {
         const detail::SliceGrid grid = detail::plan_slices(rows, width, 4, 132, most);
         const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
-        EXPECT_TRUE(covers(grid.notes, step << grid.note_shift, 4 * width + 15));
+        EXPECT_TRUE(covers(grid.maxima, step << grid.maxima_shift, 4 * width + 15));
         EXPECT_LE(grid.cluster, most);
-        EXPECT_LE(grid.notes, 32);
+        EXPECT_LE(grid.maxima, 32);
       }
     }
   }
@@ -95,12 +95,12 @@ TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
           const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
           const detail::SliceGrid grid = detail::plan_tags(plain, width, room, most);
           const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
-          ASSERT_TRUE(covers(grid.notes, step << grid.note_shift, 4 * width + 15));
+          ASSERT_TRUE(covers(grid.maxima, step << grid.maxima_shift, 4 * width + 15));
           ASSERT_LE(grid.cluster, most);
           if (grid.tagged_steps == 0) continue;
           ASSERT_TRUE(covers(grid.tagged_steps, step, 4 * width + 15));
           ASSERT_LE(grid.shared_bytes(4), room);
-          ASSERT_LE(grid.notes << grid.note_shift, 32);
+          ASSERT_LE(grid.maxima << grid.maxima_shift, 32);
         }
       }
     }

@@ -6,7 +6,7 @@
 #include <new>
 
 #include "bindings/call.h"
-#include "core/cuda/memory.h"
+#include "core/gpu/memory.h"
 
 namespace ngramops::python {
 namespace {

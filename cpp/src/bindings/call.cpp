@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 
 namespace ngramops::python {
 
@@ -38,10 +38,10 @@ void Call::fail_type(const char* name, const char* wanted, nb::handle object) co
   fail<DTypeError>(name, " must be ", wanted, ", got ", nb::inst_name(object).c_str());
 }
 
-Borrowed Call::admit(const char* name, nb::handle object, bool written) {
+Borrowed Call::import_array(const char* name, nb::handle object, bool written) {
   try {
     Borrowed borrowed = borrow(object, stream_);
-    if (next_ + made_ <= count_) torch_.admit(object, borrowed, written);
+    if (next_ + made_ <= count_) torch_.import_array(object, borrowed, written);
     return borrowed;
   } catch (const DTypeError& error) {
     fail<DTypeError>(name, " ", error.what());
@@ -61,7 +61,7 @@ Borrowed Call::admit(const char* name, nb::handle object, bool written) {
 }
 
 TensorView Call::view_of(const char* name, nb::handle object, bool written) {
-  Borrowed borrowed = admit(name, object, written);
+  Borrowed borrowed = import_array(name, object, written);
   if (written && !borrowed.writable) {
     fail(name, " is written, so it must be writable, got a read-only ",
          nb::inst_name(object).c_str());

@@ -5,9 +5,9 @@
 
 #include <vector>
 
-#include "bindings/intake.h"
+#include "bindings/dlpack_import.h"
 #include "bindings/torch_guard.h"
-#include "core/errors.h"
+#include "core/checks/errors.h"
 
 namespace ngramops::python {
 
@@ -112,7 +112,7 @@ class Call {
   static bool is_plain_number(nb::handle object) {
     return PyFloat_CheckExact(object.ptr()) || PyLong_CheckExact(object.ptr());
   }
-  Borrowed admit(const char* name, nb::handle object, bool written);
+  Borrowed import_array(const char* name, nb::handle object, bool written);
   float real_of(const char* name, nb::handle object) const;
   bool flag_of(const char* name, nb::handle object) const;
   nb::object index_of(const char* name, nb::handle object) const;

@@ -1,5 +1,5 @@
 #include "bindings/call.h"
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 
 NB_MODULE(_native, module) {
   using namespace ngramops;

@@ -4,7 +4,7 @@
 
 #include "bindings/call.h"
 #include "ngramops/top_p.h"
-#include "sampling/state_fields.h"
+#include "sampling/state/fields.h"
 
 namespace ngramops::python {
 namespace {

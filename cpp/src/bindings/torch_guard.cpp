@@ -57,7 +57,7 @@ void check_storage(nb::handle tensor, const TensorView& view) {
 
 }  // namespace
 
-void TorchGuard::admit(nb::handle array, const Borrowed& borrowed, bool written) {
+void TorchGuard::import_array(nb::handle array, const Borrowed& borrowed, bool written) {
   if (!is_tensor(array)) return;
   // Only the exchange API tells the current stream.
   if (!torch.supported || borrowed.exchange == nullptr) {

@@ -1,6 +1,6 @@
 #include "core/device_copies.h"
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 
 namespace ngramops::detail {
 

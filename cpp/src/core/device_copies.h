@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/cuda/memory.h"
+#include "core/gpu/memory.h"
 
 namespace ngramops::detail {
 

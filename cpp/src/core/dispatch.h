@@ -1,7 +1,7 @@
 // From checked arguments to a back end. Each argument struct declares `run_cpu` and `run_cuda`.
 #pragma once
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 
 namespace ngramops::detail {
 

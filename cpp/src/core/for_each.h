@@ -1,9 +1,9 @@
 // Runs a functor on independent items, on either back end.
 #pragma once
 
-#include "core/cuda/runtime.h"
-#include "core/serial_team.h"
-#include "core/thread_pool.h"
+#include "core/cpu/serial_team.h"
+#include "core/cpu/thread_pool.h"
+#include "core/gpu/runtime.h"
 
 namespace ngramops::detail {
 

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <thread>
 
-#include "core/cuda/runtime.h"
-#include "core/errors.h"
+#include "core/checks/errors.h"
+#include "core/gpu/runtime.h"
 
 namespace ngramops {
 namespace detail {

@@ -1,7 +1,7 @@
 // The NGRAMOPS_* environment variables, read once.
 #pragma once
 
-#include "core/simd.h"
+#include "core/cpu/simd.h"
 #include "ngramops/context.h"
 
 namespace ngramops::detail {

@@ -1,7 +1,7 @@
 // The checked arguments of this family's two kernels.
 #pragma once
 
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 #include "embedding/gather_rules.h"
 #include "embedding/request_rules.h"
 

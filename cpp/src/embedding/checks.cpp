@@ -1,6 +1,6 @@
 #include "embedding/checks.h"
 
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
 
 namespace ngramops::detail {
 namespace {

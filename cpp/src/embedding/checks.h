@@ -1,7 +1,7 @@
 // Checks of the arguments that this family's ops share.
 #pragma once
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 #include "embedding/args.h"
 #include "ngramops/embedding.h"
 

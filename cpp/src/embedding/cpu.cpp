@@ -2,8 +2,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/simd.h"
-#include "core/thread_pool.h"
+#include "core/cpu/simd.h"
+#include "core/cpu/thread_pool.h"
 #include "embedding/args.h"
 #include "embedding/cpu_simd.h"
 
@@ -51,7 +51,7 @@ void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, 
   int32_t tokens[kTokenTile], absent[kTokenTile];
   for (int64_t t = 0; t < live; ++t, ++at.index, at.element += requests.token_stride) {
     tokens[t] = requests.token_before(at, 0);
-    absent[t] = !requests.admit(at, tokens[t]);
+    absent[t] = !requests.accept_token(at, tokens[t]);
   }
   const auto map = [&](const HashView& by) __attribute__((always_inline)) {
     for (int64_t t = 0; t < live; ++t) {

@@ -1,8 +1,8 @@
 // A block takes a run of tokens through three phases, each with its own spread of threads: one a
 // token, one a (token, column), and one a piece of an embedding row.
 #include "core/arena.h"
-#include "core/cuda/for_each.cuh"
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
+#include "core/gpu/for_each.cuh"
 #include "embedding/args.h"
 #include "embedding/gather.cuh"
 #include "embedding/geometry.h"
@@ -50,7 +50,7 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
   HashView hash = args.hash;
   const HashArrays& arrays = args.hash_arrays;
   const bool prepared = arrays.columns_per_order == 0;
-  if (!prepared) wait_for_prior_kernel();
+  if (!prepared) pdl_wait();
   const int i = threadIdx.x;
   if (i < hash.column_count) shared.columns[i] = prepared ? hash.columns[i] : arrays.column(i);
   for (int m = i; m < hash.column_count * hash.groups(); m += kThreads) {
@@ -70,7 +70,7 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
 /// the first in the sum of the counts, and each of the others in kThreads requests.
 __device__ __noinline__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
   const int64_t b = (block - 1) * kThreads + threadIdx.x;
-  take_turn();
+  pdl_wait_and_trigger();
   if (block == 0) return args.log.report(args.requests.overflow<BlockTeam>());
   if (b < args.requests.batch) args.log.report(args.requests.fault(b));
 }
@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     return static_cast<uint64_t>(first + threadIdx.x) / requests.seq;
   };
   int64_t b = dense_request();
-  take_turn();
+  pdl_wait_and_trigger();
   for (;;) {
     const int64_t held = requests.ragged ? scan.advance_to(first) : 0;
     const int64_t stop = held > first ? min_of(held, last) : last, flat = first + threadIdx.x;
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int64_t first = int64_t{blockIdx.x} * launch.per_block, mine = first + threadIdx.x;
   const auto count =
       static_cast<int>(min_of<int64_t>(launch.per_block, args.lookups.ids.rows - first));
-  take_turn();
+  pdl_wait_and_trigger();
   if (threadIdx.x < count) {
     const int64_t id = args.lookups.ids.ids(mine)[0];
     const Fault fault = args.log.enabled() ? args.lookups.fault_of(mine, id) : Fault{};
@@ -177,15 +177,15 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
   const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
-  const bool inspects = args.requests.ragged && args.log.enabled();
-  const int64_t inspectors = inspects ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
+  const bool validates = args.requests.ragged && args.log.enabled();
+  const int64_t check_blocks = validates ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
   const int64_t wave = device_facts(stream).multiprocessors * resident;
   const TokenGrid grid = plan_token_grid(
-      args.requests.total, wave - min_of(inspectors, wave / 8), kThreads / work_per_token,
+      args.requests.total, wave - min_of(check_blocks, wave / 8), kThreads / work_per_token,
       args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
-  const Geometry geometry{grid.blocks + inspectors, kThreads, static_cast<int>(arena.used())};
+  const Geometry geometry{grid.blocks + check_blocks, kThreads, static_cast<int>(arena.used())};
   const NgramLaunch packed{args, grid, gather};
   if (!args.gathers) return launch<ngram_kernel<Result::kIds>>(stream, geometry, packed);
   args.table.converts ? launch<ngram_kernel<Result::kConvertedRows>>(stream, geometry, packed)

@@ -1,8 +1,8 @@
 // What an embedding row is.
 #pragma once
 
+#include "core/checks/faults.h"
 #include "core/convert.h"
-#include "core/faults.h"
 #include "core/views.h"
 
 namespace ngramops::detail {

@@ -1,7 +1,7 @@
 // The private side of NgramHash.
 #pragma once
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 #include "core/device_copies.h"
 #include "embedding/hash_rules.h"
 #include "ngramops/embedding.h"

@@ -1,4 +1,4 @@
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
 #include "embedding/checks.h"
 #include "embedding/hash_tables.h"
 

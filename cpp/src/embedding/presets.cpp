@@ -1,7 +1,7 @@
 // The hashes of published models.
 #include <algorithm>
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 #include "embedding/hash_rules.h"
 #include "embedding/numpy_random.h"
 #include "ngramops/embedding.h"

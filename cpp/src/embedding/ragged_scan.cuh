@@ -1,7 +1,7 @@
 // Which ragged request a token belongs to, found by a whole block.
 #pragma once
 
-#include "core/cuda/collectives.cuh"
+#include "core/gpu/collectives.cuh"
 #include "embedding/request_rules.h"
 
 namespace ngramops::detail {
@@ -29,7 +29,7 @@ class RaggedScan {
         const int64_t count = requests_.count_between(running[i], running[i + 1]);
         running[i] = sum += own + i < requests_.batch ? requests_.extent_of(count) : 0;
       }
-      const int64_t through = cuda::warp_running_sum(sum);
+      const int64_t through = cuda::warp_inclusive_sum(sum);
       if (cuda::lane_id() == cuda::kWarpSize - 1) warp_totals[cuda::warp_id()] = through;
       __syncthreads();
       start_ = end_;

@@ -1,7 +1,7 @@
 // Which request a token belongs to, what precedes it, and where it is stored.
 #pragma once
 
-#include "core/faults.h"
+#include "core/checks/faults.h"
 #include "core/views.h"
 #include "embedding/hash_rules.h"
 
@@ -97,7 +97,7 @@ struct RequestView {
     uint64_t mine = 0, all;
     NGRAMOPS_UNROLL_8
     for (int64_t b = Team::rank(); b < batch; b += Team::size()) mine += extent_of(count(b));
-    Team::sum_before(mine, all);
+    Team::exclusive_sum(mine, all);
     Fault found;
     if (all <= static_cast<uint64_t>(total) || Team::rank() != 0) return found;
     NGRAMOPS_NO_UNROLL
@@ -122,7 +122,7 @@ struct RequestView {
   }
 
   /// Stores a live token, if tokens are stored. Returns whether it has ids.
-  NGRAMOPS_HOST_DEVICE bool admit(const TokenPlace& at, int32_t token) const {
+  NGRAMOPS_HOST_DEVICE bool accept_token(const TokenPlace& at, int32_t token) const {
     if (store) table.ids(at.row).set(at.position + at.index, stored_form(token));
     return token >= 0 || tokens_in_table;
   }
@@ -139,7 +139,7 @@ struct RequestView {
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j)
         group[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
-      if (g == 0 && !admit(at, group[0])) return;
+      if (g == 0 && !accept_token(at, group[0])) return;
       NGRAMOPS_UNROLL
       for (int j = 0; j < kGroup; ++j) {
         const int32_t value = hash.value_of(group[j], g * kGroup + j);

@@ -1,7 +1,7 @@
 // The checked arguments of this family, and the back ends that run them.
 #pragma once
 
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 #include "masking/history_rules.h"
 #include "masking/phrase_rules.h"
 
@@ -19,8 +19,8 @@ struct RowArgs {
   NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
     Fault found;
     if (history.rows[b] < 0) return found;
-    history.inspect(b, found);
-    if constexpr (requires { op.inspect(b, found); }) op.inspect(b, found);
+    history.validate(b, found);
+    if constexpr (requires { op.validate(b, found); }) op.validate(b, found);
     return found;
   }
 
@@ -39,8 +39,8 @@ struct EditArgs : RowArgs<Op> {
 
   Matrix in, out;
 
-  Appetite appetite() const {
-    Appetite wanted = op.appetite(in.width, history.table.width);
+  LaunchHints launch_hints() const {
+    LaunchHints wanted = op.launch_hints(in.width, history.table.width);
     if (in.data != out.data) wanted.logits_edited = in.width;
     wanted.logits_edited = min_of(wanted.logits_edited, in.width);
     return wanted;
@@ -49,7 +49,7 @@ struct EditArgs : RowArgs<Op> {
   template <class Team>
   int64_t scratch_bytes(int threads, int32_t tile_size) const {
     Arena scratch(nullptr, 16);
-    op.template measure<Team>(scratch, threads, tile_size, history.table.width);
+    op.template reserve_scratch<Team>(scratch, threads, tile_size, history.table.width);
     return scratch.used();
   }
 
@@ -67,7 +67,7 @@ struct EditArgs : RowArgs<Op> {
       if (tile.begin == 0 && Team::rank() == 0) this->log.report(this->fault(b));
       return tile.fill_with_nan<Team>();
     }
-    if (!row.live) return tile.carry_over<Team>();
+    if (!row.live) return tile.copy_through<Team>();
     history.template drop_padding<Team>(row);
     op.template edit<Team>(b, row, tile, Arena(scratch, 16));
   }
@@ -83,7 +83,7 @@ struct QueryArgs : RowArgs<Op> {
     if (row.faulty && Team::rank() == 0) [[unlikely]]
       this->log.report(this->fault(b));
     this->history.template drop_padding<Team>(row);
-    this->op.template answer<Team>(b, row);
+    this->op.template query<Team>(b, row);
   }
 };
 

@@ -1,5 +1,5 @@
-#include "core/cuda/for_each.cuh"
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
+#include "core/gpu/for_each.cuh"
 #include "masking/args.h"
 #include "masking/geometry.h"
 
@@ -13,14 +13,14 @@ constexpr int kMaxThreads = 1024;  // Also what a multiprocessor holds, at 64 re
 /// Finds the row's history, while the prior kernel runs if that reads no array.
 template <class Op>
 __device__ RowHistory open_row(const RowArgs<Op>& args, int64_t b) {
-  if (args.reads_arrays) take_turn();
+  if (args.reads_arrays) pdl_wait_and_trigger();
   const RowHistory row = args.open(b);
   // The scan cannot start before the last token has shown that there is no padding.
   constexpr int kTokensALine = 32;
   const int32_t at = row.length - 1 - kTokensALine * static_cast<int32_t>(threadIdx.x);
   if (at >= 0 && (threadIdx.x == 0 || std::is_same_v<Op, ProposeDraft>))
     prefetch(row.tokens.from(at).data);
-  if (!args.reads_arrays) take_turn();
+  if (!args.reads_arrays) pdl_wait_and_trigger();
   return row;
 }
 
@@ -49,13 +49,13 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 template <class Op>
 void run_cuda(const EditArgs<Op>& args, Stream stream) {
-  const Appetite appetite = args.appetite();
-  const int teams = device_facts(stream).multiprocessors * (kMaxThreads / appetite.threads);
-  const TileGrid grid = plan_tiles(args.in.rows, args.in.width, appetite, teams);
+  const LaunchHints hints = args.launch_hints();
+  const int teams = device_facts(stream).multiprocessors * (kMaxThreads / hints.threads);
+  const TileGrid grid = plan_tiles(args.in.rows, args.in.width, hints, teams);
   // A narrow tile has little to edit, and every thread repeats the row's set-up.
   const bool narrow =
       grid.tile_size <= 4 * kMaxThreads && args.history.table.width <= 8 * kMaxThreads;
-  const int threads = narrow ? min_of(appetite.threads, kMaxThreads / 2) : appetite.threads;
+  const int threads = narrow ? min_of(hints.threads, kMaxThreads / 2) : hints.threads;
   const auto scratch = args.template scratch_bytes<BlockTeam>(threads, grid.tile_size);
   launch<edit_kernel<Op>>(stream, {args.in.rows * grid.tiles, threads, static_cast<int>(scratch)},
                           EditLaunch<Op>{args, grid});

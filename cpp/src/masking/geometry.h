@@ -12,11 +12,11 @@ struct TileGrid {
 
 /// Every tile repeats its row's look-ups, so rows are cut only to fill `teams`, and only if there
 /// is enough to edit.
-constexpr TileGrid plan_tiles(int64_t batch, int64_t vocab, const Appetite& appetite,
+constexpr TileGrid plan_tiles(int64_t batch, int64_t vocab, const LaunchHints& hints,
                               int64_t teams) {
   constexpr int64_t kEditsWorthATeam = 2048;
-  const int64_t useful = min_of(teams / batch, appetite.logits_edited / kEditsWorthATeam);
-  const int64_t tiles = max_of(useful, ceil_div(vocab, appetite.largest_tile));
+  const int64_t useful = min_of(teams / batch, hints.logits_edited / kEditsWorthATeam);
+  const int64_t tiles = max_of(useful, ceil_div(vocab, hints.largest_tile));
   const int64_t size = round_up<int64_t>(ceil_div(vocab, tiles), 64);
   return {static_cast<int32_t>(ceil_div(vocab, size)), static_cast<int32_t>(size)};
 }

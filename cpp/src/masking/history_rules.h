@@ -2,7 +2,7 @@
 #pragma once
 
 #include "masking/history_scan.h"
-#include "masking/tally.h"
+#include "masking/token_accumulator.h"
 #include "masking/token_set.h"
 
 namespace ngramops::detail {
@@ -11,36 +11,36 @@ struct BanRepeats {
   Ints n, window, exempt;
   int64_t exempt_count;
 
-  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+  NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
     const int64_t order = n[b], recent = window[b];
     fault.require_not_negative("n", b, order);
     fault.require_not_negative("window", b, recent);
   }
 
-  Appetite appetite(int64_t, int64_t width) const {
+  LaunchHints launch_hints(int64_t, int64_t width) const {
     return {scan_threads(width), exempt_count ? kLargestBitmapTile : kMaxTile, 0, width};
   }
 
   template <class Team>
-  void measure(Arena& scratch, int, int32_t tile_size, int64_t) const {
+  void reserve_scratch(Arena& scratch, int, int32_t tile_size, int64_t) const {
     scratch.take<uint32_t>(TokenSet<Team>::words_for(exempt_count ? tile_size : 0));
   }
 
   template <class Team>
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
-    tile.carry_over<Team>();
+    tile.copy_through<Team>();
     const int64_t order = n[b], recent = window[b];
     const int32_t span = recent > 0 && recent < history.length ? int32_t(recent) : history.length;
     if (order <= 0 || order > span) return;
 
     LogitTile covered = tile;
     if (exempt_count == 0) covered.end = covered.begin;
-    const TokenSet<Team> spared(covered, scratch.take<uint32_t>(0));
+    const TokenSet<Team> exempted(covered, scratch.take<uint32_t>(0));
     if (exempt_count > 0) {
       Team::sync();
       for (int64_t i = Team::rank(); i < exempt_count; i += Team::size()) {
-        spared.insert(as_token(exempt[i]));
+        exempted.insert(as_token(exempt[i]));
       }
       Team::sync();
     }
@@ -49,7 +49,7 @@ struct BanRepeats {
     const uint32_t bits = tile.encode(-kInfinity);
     int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
     const auto may_ban = [&](int32_t token) {
-      return token != banned && tile.holds(token) && !(exempt_count > 0 && spared.has(token));
+      return token != banned && tile.contains(token) && !(exempt_count > 0 && exempted.has(token));
     };
     with_scan<Team>(history, [&](auto scan) {
       if (context > kLongestDirectMatch) [[unlikely]] {
@@ -78,7 +78,7 @@ struct ApplyPenalties {
   Floats repetition, presence, frequency;
   Ints output_starts;
 
-  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+  NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
     const float divisor = repetition[b], flat = presence[b], each = frequency[b];
     const int64_t first = output_starts[b];
     fault.require_real("repetition", b, divisor, kLeastRepetition, kLargestPenalty);
@@ -87,19 +87,19 @@ struct ApplyPenalties {
     fault.require_not_negative("output_starts", b, first);
   }
 
-  Appetite appetite(int64_t, int64_t width) const {
+  LaunchHints launch_hints(int64_t, int64_t width) const {
     return {width > 1024 ? 1024 : 256, kMaxTile, 64 * width, 8 * width};
   }
 
   template <class Team>
-  static void measure(Arena& scratch, int, int32_t tile_size, int64_t width) {
-    static_cast<void>(Tally<Team>(scratch, width, tile_size));
+  static void reserve_scratch(Arena& scratch, int, int32_t tile_size, int64_t width) {
+    static_cast<void>(TokenAccumulator<Team>(scratch, width, tile_size));
   }
 
   template <class Team>
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
-    tile.carry_over<Team>();
+    tile.copy_through<Team>();
     const float divisor = clamp_to(repetition[b], kLeastRepetition, kLargestPenalty);
     const float flat = clamp_to(presence[b], -kLargestPenalty, kLargestPenalty);
     const float each = clamp_to(frequency[b], -kLargestPenalty, kLargestPenalty);
@@ -115,15 +115,15 @@ struct ApplyPenalties {
         prefetch(tile.in + int64_t{token} * tile.item_bytes());
       }
     }
-    const Tally<Team> tally(scratch, history.length, tile.size(), counts);
-    tally.apply(
+    const TokenAccumulator<Team> accumulator(scratch, history.length, tile.size(), counts);
+    accumulator.apply(
         tile,
         [&](const LogitTile& part) {
           // A member counts a run of one token by itself.
           int32_t current = -1;
           uint32_t run = 0;
           const auto flush = [&] {
-            if (current >= 0) Team::add(tally.word_of(current), run);
+            if (current >= 0) Team::add(accumulator.word_of(current), run);
           };
           const auto count = [&](int32_t i, int32_t token) {
             if (token != current) {
@@ -132,7 +132,7 @@ struct ApplyPenalties {
             }
             run += i >= uncounted;
           };
-          const auto in_part = [&](const auto* id) { return part.holds(as_token(*id)); };
+          const auto in_part = [&](const auto* id) { return part.contains(as_token(*id)); };
           with_scan<Team>(history, [&](auto scan) { scan.for_each(0, in_part, count); });
           flush();
         },
@@ -153,7 +153,7 @@ struct ProposeDraft {
   Matrix out;
 
   template <class Team>
-  NGRAMOPS_TEAM void answer(int64_t b, const RowHistory& history) const {
+  NGRAMOPS_TEAM void query(int64_t b, const RowHistory& history) const {
     const int32_t from = find_source<Team>(history);
     const auto available = static_cast<int32_t>(min_of<int64_t>(history.length - from, out.width));
     uint64_t stop = available;

@@ -1,4 +1,4 @@
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
 #include "masking/args.h"
 #include "masking/trie_tables.h"
 
@@ -44,7 +44,7 @@ class HistoryCall : public Checker {
   }
 
   template <class Op>
-  void answer(const Op& op) {
+  void query(const Op& op) {
     const RowArgs<Op> rows = checked_rows(op);
     if (size("batch") > 0) dispatch(*this, QueryArgs<Op>{rows, size("batch")});
   }
@@ -130,9 +130,9 @@ void find_phrases(const TokenTrie& trie, const History& history, const PerRow<in
                   const PerRow<int64_t>& since, const TensorView& ends, const TensorView& phrases,
                   const Context& context) {
   HistoryCall call("find_phrases", history, context);
-  call.answer(FindPhrases{call.phrases(trie, groups), call.per_row("since", since, 0),
-                          call.index_output("out.ends", ends, "batch"),
-                          call.index_output("out.phrases", phrases, "batch")});
+  call.query(FindPhrases{call.phrases(trie, groups), call.per_row("since", since, 0),
+                         call.index_output("out.ends", ends, "batch"),
+                         call.index_output("out.phrases", phrases, "batch")});
 }
 
 void propose_draft(const History& history, const DraftOptions& options, const TensorView& out,
@@ -143,11 +143,11 @@ void propose_draft(const History& history, const DraftOptions& options, const Te
   call.require_range("max_n", options.max_n, options.min_n);
   if (options.end_token) call.require_range("end_token", *options.end_token, 0);
   call.output("out", out, kIndexTypes, {"batch", options.count});
-  call.answer(ProposeDraft{.max_n = static_cast<int32_t>(min_of(options.max_n, kMaxTile)),
-                           .min_n = static_cast<int32_t>(min_of(options.min_n, kMaxTile)),
-                           .latest = options.latest,
-                           .end_token = as_token(options.end_token.value_or(-1)),
-                           .out = as_matrix(out)});
+  call.query(ProposeDraft{.max_n = static_cast<int32_t>(min_of(options.max_n, kMaxTile)),
+                          .min_n = static_cast<int32_t>(min_of(options.min_n, kMaxTile)),
+                          .latest = options.latest,
+                          .end_token = as_token(options.end_token.value_or(-1)),
+                          .out = as_matrix(out)});
 }
 
 }  // namespace ngramops

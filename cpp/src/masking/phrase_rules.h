@@ -1,7 +1,7 @@
 // The ops that follow a trie: one walk over the history's suffixes, with different sinks.
 #pragma once
 
-#include "masking/tally.h"
+#include "masking/token_accumulator.h"
 #include "masking/token_set.h"
 #include "masking/trie_rules.h"
 
@@ -59,7 +59,7 @@ struct PhraseRows {
     const auto feed = [&](IndexRange range, int first, int step) {
       for (uint32_t entry = range.begin + first; entry < uint32_t(range.end); entry += step) {
         const int32_t token = token_of(kind, entry);
-        if (tile.holds(token)) sink(token, entry);
+        if (tile.contains(token)) sink(token, entry);
       }
     };
     const auto [root, longest, linked] = of_history;
@@ -93,19 +93,19 @@ struct FillSuccessors {
   Successors kind;
   float fill;
 
-  Appetite appetite(int64_t, int64_t) const {
+  LaunchHints launch_hints(int64_t, int64_t) const {
     return {128, kMaxTile, phrases.trie.fan_out / 4, phrases.trie.depth};
   }
 
   template <class Team>
-  static void measure(Arena& scratch, int threads, int32_t, int64_t) {
+  static void reserve_scratch(Arena& scratch, int threads, int32_t, int64_t) {
     scratch.take<IndexRange>(threads);
   }
 
   template <class Team>
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
-    tile.carry_over<Team>();
+    tile.copy_through<Team>();
     const uint32_t bits = tile.encode(fill);
     phrases.for_each_successor<Team>(kind, phrases.suffixes_of<Team>(phrases.groups[b], history),
                                      history, tile, scratch.take<IndexRange>(Team::size()),
@@ -120,13 +120,13 @@ struct KeepSuccessors {
   bool anchored;  ///< The whole history must match, and `end_token` closes a phrase.
   int32_t end_token;
 
-  Appetite appetite(int64_t vocab, int64_t) const {
+  LaunchHints launch_hints(int64_t vocab, int64_t) const {
     // Small tiles keep the blocks in flight near each other in memory.
     return {256, 1 << 14, vocab, phrases.trie.depth};
   }
 
   template <class Team>
-  static void measure(Arena& scratch, int threads, int32_t tile_size, int64_t) {
+  static void reserve_scratch(Arena& scratch, int threads, int32_t tile_size, int64_t) {
     scratch.take<uint32_t>(TokenSet<Team>::words_for(tile_size));
     scratch.take<IndexRange>(threads);
   }
@@ -135,7 +135,7 @@ struct KeepSuccessors {
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
     const int64_t group = phrases.groups[b];
-    if (group < 0) return tile.carry_over<Team>();
+    if (group < 0) return tile.copy_through<Team>();
     const TokenSet<Team> kept(tile, scratch.take<uint32_t>(TokenSet<Team>::words_for(tile.size())));
     Team::sync();
     if (anchored) {
@@ -173,20 +173,20 @@ struct KeepSuccessors {
 struct BiasEndings {
   PhraseRows phrases;
 
-  Appetite appetite(int64_t, int64_t) const {
+  LaunchHints launch_hints(int64_t, int64_t) const {
     return {256, kMaxTile, phrases.trie.fan_out, phrases.trie.depth};
   }
 
   template <class Team>
-  void measure(Arena& scratch, int threads, int32_t tile_size, int64_t) const {
+  void reserve_scratch(Arena& scratch, int threads, int32_t tile_size, int64_t) const {
     scratch.take<IndexRange>(threads);
-    static_cast<void>(Tally<Team>(scratch, phrases.trie.ending_count, tile_size));
+    static_cast<void>(TokenAccumulator<Team>(scratch, phrases.trie.ending_count, tile_size));
   }
 
   template <class Team>
   NGRAMOPS_TEAM void edit(int64_t b, const RowHistory& history, const LogitTile& tile,
                           Arena scratch) const {
-    tile.carry_over<Team>();
+    tile.copy_through<Team>();
     const auto suffixes = phrases.suffixes_of<Team>(phrases.groups[b], history);
     IndexRange* shared = scratch.take<IndexRange>(Team::size());
     uint32_t matches = 0;
@@ -194,7 +194,7 @@ struct BiasEndings {
                                      [&](int32_t, int32_t) { ++matches; });
     matches = Team::sum(matches);
     if (matches == 0) return;
-    const Tally<Team> sums(scratch, matches, tile.size());
+    const TokenAccumulator<Team> sums(scratch, matches, tile.size());
     const auto add = [&](int32_t token, int32_t ending) {
       uint32_t* sum = sums.word_of(token);
       *sum = bit_cast<uint32_t>(bit_cast<float>(*sum) + phrases.trie.values[ending]);
@@ -213,12 +213,12 @@ struct FindPhrases {
   PhraseRows phrases;
   Ints since, ends, found;
 
-  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+  NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
     fault.require_not_negative("since", b, since[b]);
   }
 
   template <class Team>
-  NGRAMOPS_TEAM void answer(int64_t b, const RowHistory& history) const {
+  NGRAMOPS_TEAM void query(int64_t b, const RowHistory& history) const {
     const TrieView& trie = phrases.trie;
     const int32_t root = history.live ? trie.root(phrases.groups[b]) : -1;
     const auto seen = static_cast<int32_t>(

@@ -1,7 +1,7 @@
 // What the ops of this family work on: a row's history, and a tile of its logits.
 #pragma once
 
-#include "core/faults.h"
+#include "core/checks/faults.h"
 #include "core/views.h"
 
 namespace ngramops::detail {
@@ -29,7 +29,7 @@ struct HistoryView {
             static_cast<int32_t>(max_of<int64_t>(end - start, 0)), true};
   }
 
-  NGRAMOPS_HOST_DEVICE void inspect(int64_t b, Fault& fault) const {
+  NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
     const int64_t row = rows[b], start = starts[b], end = ends[b];
     fault.require_index("rows", b, row, 0, table.rows - 1);
     fault.require_index("starts", b, start, 0, table.width);
@@ -62,7 +62,7 @@ struct LogitTile {
 
   NGRAMOPS_HOST_DEVICE int32_t size() const { return end - begin; }
   NGRAMOPS_HOST_DEVICE int item_bytes() const { return dtype == DType::kFloat32 ? 4 : 2; }
-  NGRAMOPS_HOST_DEVICE bool holds(int32_t token) const { return token >= begin && token < end; }
+  NGRAMOPS_HOST_DEVICE bool contains(int32_t token) const { return token >= begin && token < end; }
 
   /// The stored form of `value`, rounded to nearest even.
   NGRAMOPS_HOST_DEVICE uint32_t encode(float value) const {
@@ -99,7 +99,7 @@ struct LogitTile {
 
   /// Makes `out` equal `in`, ready for sparse edits.
   template <class Team>
-  NGRAMOPS_TEAM void carry_over() const {
+  NGRAMOPS_TEAM void copy_through() const {
     if (in == out) return;
     const int64_t offset = int64_t{begin} * item_bytes();
     Team::copy(out + offset, in + offset, int64_t{size()} * item_bytes());
@@ -111,7 +111,7 @@ struct LogitTile {
 inline constexpr int64_t kMaxTile = 1 << 30;
 
 /// What an op asks of its launch.
-struct Appetite {
+struct LaunchHints {
   int threads;
   int64_t largest_tile;   ///< That its scratch memory allows.
   int64_t logits_edited;  ///< In one row, at most: many are worth spreading over blocks.

@@ -18,7 +18,7 @@ class TokenSet {
   }
 
   NGRAMOPS_TEAM void insert(int32_t token) const {
-    if (!tile_.holds(token)) return;
+    if (!tile_.contains(token)) return;
     const uint32_t bit = token - tile_.begin;
     Team::set_bits(words_ + bit / 32, 1u << bit % 32);
   }

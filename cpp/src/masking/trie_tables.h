@@ -1,7 +1,7 @@
 // The private side of TokenTrie.
 #pragma once
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 #include "core/device_copies.h"
 #include "masking/trie_rules.h"
 #include "ngramops/masking.h"

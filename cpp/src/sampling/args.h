@@ -2,11 +2,11 @@
 // choice goes.
 #pragma once
 
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 #include "ngramops/top_p.h"
 #include "sampling/random.h"
-#include "sampling/rules.h"
-#include "sampling/state_rules.h"
+#include "sampling/state/rules.h"
+#include "sampling/state_machine.h"
 #include "selection/row_maximum.h"
 
 namespace ngramops::detail {
@@ -15,9 +15,9 @@ inline constexpr float kMaxTemperature = 1e30f;
 
 /// All that one row takes from the arguments.
 struct RowJob {
-  Request request;
+  RowParams params;
   int64_t row, slot, column;
-  StateView::Snapshot seen;
+  StateView::Snapshot snapshot;
   bool records;
 };
 
@@ -26,8 +26,8 @@ struct SampleArgs {
   Goal goal = Goal::kToken;
   bool probabilities = false;
   bool clips = false;
-  uint8_t caution = 1;  ///< See QuickDraw.
-  bool steps = false;   ///< Parameters come from `state`, and the token is recorded there.
+  uint8_t redraw_odds_log2 = 1;  ///< See TopPFastPath.
+  bool steps = false;            ///< Parameters come from `state`, and the token is recorded there.
   Floats temperature = Floats::constant(1), top_p{}, min_p{};
   Ints top_k{};
   RandomView random{};
@@ -38,18 +38,18 @@ struct SampleArgs {
   StateView state{};
   FaultLog log{};
 
-  /// Whether `settle` reads memory that earlier work may be writing.
-  NGRAMOPS_HOST_DEVICE bool settles_from_arrays() const {
+  /// Whether `load_params` reads memory that earlier work may be writing.
+  NGRAMOPS_HOST_DEVICE bool params_in_arrays() const {
     return steps | temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
   }
 
   // A job is filled in three parts, which a kernel gives to different warps. The last two need the
-  // first, and only `settle` is needed to start reading the row.
+  // first, and only `load_params` is needed to start reading the row.
 
-  NGRAMOPS_HOST_DEVICE void settle(int64_t b, RowJob& job) const {
-    job.row = job.slot = b, job.column = 0, job.request = {};
+  NGRAMOPS_HOST_DEVICE void load_params(int64_t b, RowJob& job) const {
+    job.row = job.slot = b, job.column = 0, job.params = {};
     int64_t k;
-    float given_p, given_heat = 1, given_least = 0;
+    float given_p, given_t = 1, given_least = 0;
     if (steps) {
       const int64_t slot = job.slot = slots[b];
       if (!state.has(slot)) return;
@@ -57,46 +57,46 @@ struct SampleArgs {
       job.column = state.next_column(slot);
     } else {
       // All are asked for before any is used, so that a GPU waits only once.
-      k = top_k[b], given_p = top_p[b], given_heat = temperature[b], given_least = min_p[b];
+      k = top_k[b], given_p = top_p[b], given_t = temperature[b], given_least = min_p[b];
     }
     const float p = clamp_to(given_p, 0.0f, 1.0f), least = clamp_to(given_least, 0.0f, 1.0f);
-    const float heat = clamp_to(given_heat, 0.0f, kMaxTemperature);
-    const float factor = steps ? kLog2E : min_of(kLog2E / heat, 3e38f);
+    const float t = clamp_to(given_t, 0.0f, kMaxTemperature);
+    const float factor = steps ? kLog2E : min_of(kLog2E / t, 3e38f);
     const bool strict = log.enabled();
-    const bool valid = strict ? (heat == given_heat) & (p == given_p) & (least == given_least)
-                              : (heat == heat) & (p == p) & (least == least);
-    const bool greedy = heat == 0 || p == 0;
-    job.request = {.live = job.column >= 0,
-                   .valid = valid && in.width > 0,
-                   .strict = strict,
-                   .probabilities = probabilities,
-                   .cuts = p < 1 && !clips,
-                   .goal = goal,
-                   .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
-                   .temperature = greedy ? 1 : heat,
-                   .min_p = least,
-                   .factor = greedy ? kLog2E : factor,
-                   .top_p = Fraction::of(p == p ? p : 1)};
+    const bool valid = strict ? (t == given_t) & (p == given_p) & (least == given_least)
+                              : (t == t) & (p == p) & (least == least);
+    const bool greedy = t == 0 || p == 0;
+    job.params = {.live = job.column >= 0,
+                  .valid = valid && in.width > 0,
+                  .strict = strict,
+                  .probabilities = probabilities,
+                  .cuts = p < 1 && !clips,
+                  .goal = goal,
+                  .top_k = greedy ? 1 : static_cast<int32_t>(k > 0 && k < in.width ? k : 0),
+                  .temperature = greedy ? 1 : t,
+                  .min_p = least,
+                  .factor = greedy ? kLog2E : factor,
+                  .top_p = Fraction::of(p == p ? p : 1)};
   }
 
   NGRAMOPS_HOST_DEVICE void draw(int64_t b, RowJob& job) const {
-    if (!job.request.live || goal == Goal::kKeptSet) return;
+    if (!job.params.live || goal == Goal::kKeptSet) return;
     const bool counts = steps && random.seeded && !random.seeds.is_array();
     const Fraction u = random.draw(b, job.slot, steps ? job.column : random.offsets[b],
-                                   counts ? state.request_counts[job.slot] : 0, job.request.strict);
-    job.request.u = clips && u.units != Request::kNoDraw ? u.times(job.request.top_p) : u;
+                                   counts ? state.request_counts[job.slot] : 0, job.params.strict);
+    job.params.u = clips && u.units != RowParams::kNoDraw ? u.times(job.params.top_p) : u;
   }
 
-  NGRAMOPS_HOST_DEVICE void open_slot(int64_t b, RowJob& job) const {
-    if (steps && job.request.live) job.seen = state.snapshot(job.slot);
-    job.records = steps && (job.request.live || job.column == StateView::kFull) && record[b] != 0;
+  NGRAMOPS_HOST_DEVICE void load_slot(int64_t b, RowJob& job) const {
+    if (steps && job.params.live) job.snapshot = state.snapshot(job.slot);
+    job.records = steps && (job.params.live || job.column == StateView::kFull) && record[b] != 0;
   }
 
   NGRAMOPS_HOST_DEVICE RowJob job(int64_t b) const {
     RowJob whole{};
-    settle(b, whole);
+    load_params(b, whole);
     draw(b, whole);
-    open_slot(b, whole);
+    load_slot(b, whole);
     return whole;
   }
 
@@ -106,21 +106,21 @@ struct SampleArgs {
     tokens.set(b, token);
     if (!job.records) return;
     const bool drawn = token >= 0;
-    state.record(job.slot, job.column, job.seen, token,
+    state.record(job.slot, job.column, job.snapshot, token,
                  drawn ? static_cast<float>(natural_log(value)) : 0);
-    if (drawn) state.top_p.set(job.slot, job.seen.top_p_after(token));
+    if (drawn) state.top_p.set(job.slot, job.snapshot.top_p_after(token));
   }
 
   /// Stores all but the kept set. One thread calls it.
-  NGRAMOPS_HOST_DEVICE void finish(int64_t b, const RowJob& job, const Choice& choice) const {
-    if (choice.token < 0 && log.enabled()) [[unlikely]]
-      report_fault(b, choice.value);
+  NGRAMOPS_HOST_DEVICE void finish(int64_t b, const RowJob& job, const SampleResult& result) const {
+    if (result.token < 0 && log.enabled()) [[unlikely]]
+      report_fault(b, result.value);
     if (goal == Goal::kKeptSet) return;
-    store_token(b, job, choice.token, choice.value);
+    store_token(b, job, result.token, result.value);
     if (goal != Goal::kTokenAndLogProbs) [[likely]]
       return;
-    log_probs.set(b, choice.log_prob);
-    kept_log_probs.set(b, choice.kept_log_prob);
+    log_probs.set(b, result.log_prob);
+    kept_log_probs.set(b, result.kept_log_prob);
   }
 
   NGRAMOPS_HOST_DEVICE bool is_live(int64_t b) const {
@@ -130,7 +130,7 @@ struct SampleArgs {
   /// Why row `b` can have no token. `best` is its largest value, or 0 if it was not read.
   NGRAMOPS_HOST_DEVICE Fault fault(int64_t b, float best) const {
     Fault found;
-    if (steps) state.inspect(b, slots[b], true, found);
+    if (steps) state.validate(b, slots[b], true, found);
     if (!is_live(b)) return found;
     if (steps) found.require_real("state.top_p", slots[b], state.top_p.get(slots[b]), 0, 1);
     found.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
@@ -138,7 +138,7 @@ struct SampleArgs {
     found.require_real("min_p", b, min_p[b], 0, 1);
     found.require_real("uniform", b, random.uniform[b], 0, 1);
     if (probabilities && is_misscaled(best))
-      found.require_real("probs", b, best, kLeastTopProbability, 1, Fault::Kind::kProbabilities);
+      found.require_real("probs", b, best, kMinTopProbability, 1, Fault::Kind::kProbabilities);
     return found;
   }
 

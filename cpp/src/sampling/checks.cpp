@@ -2,7 +2,7 @@
 
 #include <sys/random.h>
 
-#include "core/value_checks.h"
+#include "core/checks/value_checks.h"
 
 namespace ngramops::detail {
 namespace {

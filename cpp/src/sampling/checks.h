@@ -1,9 +1,9 @@
 // Checks of the arguments that this family's ops share.
 #pragma once
 
-#include "core/checker.h"
+#include "core/checks/checker.h"
 #include "sampling/args.h"
-#include "sampling/state_fields.h"
+#include "sampling/state/fields.h"
 
 namespace ngramops::detail {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/views.h"
-#include "sampling/request.h"
+#include "sampling/params.h"
 
 namespace ngramops::detail {
 
@@ -31,15 +31,15 @@ struct RandomView {
   Ints seeds{}, offsets{};
 
   /// Rows that share one seed differ by `place`, the row or its slot, and the requests that follow
-  /// each other in a slot by `request`. If `strict`, a `uniform` out of range gives no draw.
-  NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset, uint32_t request,
-                                     bool strict) const {
+  /// each other in a slot by `request_count`. If `strict`, a `uniform` out of range gives no draw.
+  NGRAMOPS_HOST_DEVICE Fraction draw(int64_t b, int64_t place, int64_t offset,
+                                     uint32_t request_count, bool strict) const {
     if (!seeded) {
       const float given = uniform[b], u = clamp_to(given, 0.0f, 1.0f);
-      return (strict ? given : u) == u ? Fraction::of(u) : Fraction{Request::kNoDraw};
+      return (strict ? given : u) == u ? Fraction::of(u) : Fraction{RowParams::kNoDraw};
     }
     const auto row = static_cast<uint32_t>(seeds.is_array() ? 0 : place);
-    return {(philox(seeds[b], offset, row, substream + request) + uint64_t{1}) << 31};
+    return {(philox(seeds[b], offset, row, substream + request_count) + uint64_t{1}) << 31};
   }
 };
 

@@ -1,7 +1,7 @@
 #include "core/arena.h"
 #include "core/dispatch.h"
 #include "sampling/checks.h"
-#include "sampling/sort_rules.h"
+#include "sampling/sort/rules.h"
 
 namespace ngramops {
 
@@ -11,11 +11,11 @@ namespace {
 
 constexpr int64_t kSegmentAlignment = 256;
 
-/// Carves the workspace, and tells `note(name, offset, bytes)` of each segment.
-template <class Note>
-SortScratch carve(Arena& arena, int64_t batch, int64_t vocab, const Note& note) {
+/// Carves the workspace, and tells `report(name, offset, bytes)` of each segment.
+template <class Report>
+SortScratch partition_workspace(Arena& arena, int64_t batch, int64_t vocab, const Report& report) {
   return SortScratch(batch, vocab, [&]<class T>(const char* name, T*& segment, int64_t count) {
-    note(name, arena.used(), count * static_cast<int64_t>(sizeof(T)));
+    report(name, arena.used(), count * static_cast<int64_t>(sizeof(T)));
     segment = arena.take<T>(count);
   });
 }
@@ -44,7 +44,8 @@ void run(Checker& check, SampleArgs& args, const TopPOptions& options, bool list
   const auto address = workspace ? reinterpret_cast<uintptr_t>(workspace->data) : 0;
   Arena arena(reinterpret_cast<void*>(round_up<uintptr_t>(address, kSegmentAlignment)),
               kSegmentAlignment);
-  const SortScratch scratch = carve(arena, args.in.rows, args.in.width, [](auto...) {});
+  const SortScratch scratch =
+      partition_workspace(arena, args.in.rows, args.in.width, [](auto...) {});
   const int64_t given = workspace ? workspace->size() : 0;
   if (given < with_slack(arena)) {
     check.fail("workspace must hold the ", with_slack(arena), " bytes of plan_top_p(", args.in.rows,
@@ -67,7 +68,7 @@ TopPPlan plan_top_p(int64_t batch, int64_t vocab, DType dtype, TopPMethod method
   TopPPlan plan;
   if (method == TopPMethod::kSelect) return plan;
   Arena arena(nullptr, kSegmentAlignment);
-  carve(arena, batch, vocab, [&](const char* name, int64_t offset, int64_t bytes) {
+  partition_workspace(arena, batch, vocab, [&](const char* name, int64_t offset, int64_t bytes) {
     plan.segments.push_back({name, offset, bytes});
   });
   plan.total_bytes = with_slack(arena);

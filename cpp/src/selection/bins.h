@@ -8,22 +8,24 @@ namespace ngramops::detail {
 /// A copy of all that this takes, which a kernel can keep in registers.
 template <class T>
 struct Bins {
-  Ranking<T> ranking;
-  Scale scale;
-  RankRange weighed;
+  KeyCodec<T> codec;
+  Binning binning;
+  KeyRange binned_range;
 
-  NGRAMOPS_HOST_DEVICE Level level(Rank rank) const { return scale.level(ranking.value(rank)); }
+  NGRAMOPS_HOST_DEVICE BinnedValue bin_of(SortKey sort_key) const {
+    return binning.bin_of(codec.value(sort_key));
+  }
 
   /// Holds the bins from `high` down to `low`. For 16-bit types it seldom holds more.
-  NGRAMOPS_HOST_DEVICE RankRange ranks(uint32_t high, uint32_t low) const {
-    const RankRange all = ranking.covering(scale.values(high, low)).within(weighed);
-    const Rank mask = ranking.mask();
-    return {level(all.first).bin > high ? (all.first | mask) + 1 : all.first,
-            level(all.last).bin < low ? (all.last & ~mask) - 1 : all.last};
+  NGRAMOPS_HOST_DEVICE KeyRange key_range(uint32_t high, uint32_t low) const {
+    const KeyRange all = codec.covering(binning.values(high, low)).intersect(binned_range);
+    const SortKey mask = codec.mask();
+    return {bin_of(all.first).bin > high ? (all.first | mask) + 1 : all.first,
+            bin_of(all.last).bin < low ? (all.last & ~mask) - 1 : all.last};
   }
 };
 
 template <class T>
-Bins(Ranking<T>, Scale, RankRange) -> Bins<T>;
+Bins(KeyCodec<T>, Binning, KeyRange) -> Bins<T>;
 
 }  // namespace ngramops::detail

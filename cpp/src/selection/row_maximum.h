@@ -1,9 +1,9 @@
 // The largest value of a row, or NaN if it holds one.
 #pragma once
 
-#include "core/serial_team.h"
+#include "core/cpu/serial_team.h"
 #include "core/views.h"
-#include "selection/ranks.h"
+#include "selection/sort_keys.h"
 
 namespace ngramops::detail {
 

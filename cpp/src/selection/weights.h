@@ -6,7 +6,7 @@
 // An octave's sum, whole or in part, is then shifted down by its depth below the top octave.
 #pragma once
 
-#include "selection/ranks.h"
+#include "selection/sort_keys.h"
 
 namespace ngramops::detail {
 
@@ -21,9 +21,9 @@ inline constexpr int kProbabilityShift = 18;  ///< From a probability's bits to 
 inline constexpr int kOctaves = 41;
 
 inline constexpr float kLog2E = 1.44269504f;
-inline constexpr float kLeastProbability = 0x1p-40f;
+inline constexpr float kMinProbability = 0x1p-40f;
 
-struct Level {
+struct BinnedValue {
   uint32_t bin, mantissa;
 };
 
@@ -52,9 +52,9 @@ struct Fraction {
   }
 };
 
-enum class Source : uint8_t {
+enum class ScoreKind : uint8_t {
   kLogits,
-  kFarLogits,  ///< Too large for the fixed point, so the maximum is subtracted first.
+  kLargeLogits,  ///< Too large for the fixed point, so the maximum is subtracted first.
   kProbabilities,
 };
 
@@ -63,12 +63,12 @@ enum class Source : uint8_t {
 /// For logits, one fused multiply-add gives `128 + octaves` in [128, 256), whose bits are a
 /// fixed-point number. The bias is whole, so any bias gives the same weights as long as the top 41
 /// octaves fit. Within a bin, the weight follows the chord of 2^x, which is off by at most 6e-5.
-struct Scale {
+struct Binning {
   /// 2048 / (2^(1/32) - 1), so that adding the low 11 bits spans one bin.
   static constexpr uint32_t kChordBase = 93528;
   static constexpr float kLargestOctave = 0x1p22f;
 
-  Source source = Source::kLogits;
+  ScoreKind kind = ScoreKind::kLogits;
   float factor = 0;  ///< Octaves for each unit of a logit.
   float bias = 0;
   float origin = 0;
@@ -76,22 +76,22 @@ struct Scale {
   int top = 0;        ///< The octave of the row's best value.
 
   /// The scale that puts `value` in the first octave that can be the top one, or just above.
-  NGRAMOPS_HOST_DEVICE static Scale around(float value, float factor, bool probabilities) {
-    if (probabilities) return {Source::kProbabilities, factor, 0, 0, 0, 127};
+  NGRAMOPS_HOST_DEVICE static Binning around(float value, float factor, bool probabilities) {
+    if (probabilities) return {ScoreKind::kProbabilities, factor, 0, 0, 0, 127};
     const float octave = value * factor;
     const bool near = __builtin_fabsf(octave) < kLargestOctave;
-    Scale scale{near ? Source::kLogits : Source::kFarLogits, factor,
-                129 + kOctaves - (near ? __builtin_floorf(octave) : 0), near ? 0 : value,
-                4 / factor};
-    scale.top = scale.level(value).bin / kBinsPerOctave;
-    return scale;
+    Binning binning{near ? ScoreKind::kLogits : ScoreKind::kLargeLogits, factor,
+                    129 + kOctaves - (near ? __builtin_floorf(octave) : 0), near ? 0 : value,
+                    4 / factor};
+    binning.top = binning.bin_of(value).bin / kBinsPerOctave;
+    return binning;
   }
 
   /// Makes `best` the top of a scale that was built around a guess. False if it does not fit.
-  NGRAMOPS_HOST_DEVICE bool adopt(float best) {
-    if (source == Source::kProbabilities) return true;
+  NGRAMOPS_HOST_DEVICE bool set_maximum(float best) {
+    if (kind == ScoreKind::kProbabilities) return true;
     const float place = __builtin_fmaf(best, factor, bias);
-    top = level(best).bin / kBinsPerOctave;
+    top = bin_of(best).bin / kBinsPerOctave;
     return place >= 128 + kOctaves && place < 256 &&
            __builtin_fabsf(best * factor) < kLargestOctave;
   }
@@ -99,9 +99,9 @@ struct Scale {
   /// Values that weigh nothing, NaN among them, sink into octaves that are never read. `spread`,
   /// below 32, picks the bin of those at the very bottom, so that they do not queue for one
   /// counter.
-  template <Source kSource>
-  NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread) const {
-    if constexpr (kSource == Source::kProbabilities) {
+  template <ScoreKind kKind>
+  NGRAMOPS_HOST_DEVICE BinnedValue bin_of(float value, uint32_t spread) const {
+    if constexpr (kKind == ScoreKind::kProbabilities) {
 #ifdef __CUDA_ARCH__
       // Integer instructions and comparisons are the scarcer kind. The sink is too small to change
       // a value that weighs anything, and a product that is denormal shifts the mantissa.
@@ -119,17 +119,17 @@ struct Scale {
       return {bits >> kProbabilityShift, ((bits & 0x7fffff) | 0x800000) >> dropped};
 #endif
     } else {
-      if constexpr (kSource == Source::kFarLogits) value = value == origin ? 0 : value - origin;
+      if constexpr (kKind == ScoreKind::kLargeLogits) value = value == origin ? 0 : value - origin;
       const float sink = bit_cast<float>(134 << 23 | spread << 11);
       const auto bits = bit_cast<uint32_t>(at_least(__builtin_fmaf(value, factor, bias), sink));
       return {bits >> 11 & (kBins - 1), kChordBase + (bits & 0x7ff)};
     }
   }
 
-  NGRAMOPS_HOST_DEVICE Level level(float value, uint32_t spread = 0) const {
+  NGRAMOPS_HOST_DEVICE BinnedValue bin_of(float value, uint32_t spread = 0) const {
     // With an origin of 0, the far rule is the near one.
-    const Level a = level<Source::kProbabilities>(value, spread);
-    const Level b = level<Source::kFarLogits>(value, spread);
+    const BinnedValue a = bin_of<ScoreKind::kProbabilities>(value, spread);
+    const BinnedValue b = bin_of<ScoreKind::kLargeLogits>(value, spread);
     return {probabilities() ? a.bin : b.bin, probabilities() ? a.mantissa : b.mantissa};
   }
 
@@ -142,30 +142,32 @@ struct Scale {
   }
 
   /// Probabilities weigh `floor(p * 2^40)` exactly: their octaves are shifted up, not down.
-  NGRAMOPS_HOST_DEVICE int lift(int octave) const {
+  NGRAMOPS_HOST_DEVICE int left_shift(int octave) const {
     return probabilities() ? max_of(octave - 110, 0) : 0;
   }
-  NGRAMOPS_HOST_DEVICE int drop(int octave) const { return probabilities() ? 0 : top - octave; }
-
-  NGRAMOPS_HOST_DEVICE uint32_t multiplier(uint32_t bin) const {
-    return multiplier_within_octave(bin, probabilities()) << lift(bin / kBinsPerOctave);
+  NGRAMOPS_HOST_DEVICE int right_shift(int octave) const {
+    return probabilities() ? 0 : top - octave;
   }
 
-  NGRAMOPS_HOST_DEVICE bool probabilities() const { return source == Source::kProbabilities; }
+  NGRAMOPS_HOST_DEVICE uint32_t multiplier(uint32_t bin) const {
+    return multiplier_within_octave(bin, probabilities()) << left_shift(bin / kBinsPerOctave);
+  }
+
+  NGRAMOPS_HOST_DEVICE bool probabilities() const { return kind == ScoreKind::kProbabilities; }
   NGRAMOPS_HOST_DEVICE uint32_t lowest_bin() const { return (top - kOctaves + 1) * kBinsPerOctave; }
 
   /// Of one token on its own.
   NGRAMOPS_HOST_DEVICE Weight weight(float value) const {
-    const Level of = level(value);
+    const BinnedValue of = bin_of(value);
     return of.bin < lowest_bin()
                ? 0
-               : uint64_t{of.mantissa} * multiplier(of.bin) >> drop(of.bin / kBinsPerOctave);
+               : uint64_t{of.mantissa} * multiplier(of.bin) >> right_shift(of.bin / kBinsPerOctave);
   }
 
   /// No token of the bin has a smaller mantissa, and none exceeds it by more than a 32nd, plus 1.
-  NGRAMOPS_HOST_DEVICE uint32_t least_mantissa(uint32_t bin) const {
-    if (source != Source::kProbabilities) return kChordBase;
-    return level<Source::kProbabilities>(bit_cast<float>(bin << kProbabilityShift), 0).mantissa;
+  NGRAMOPS_HOST_DEVICE uint32_t min_mantissa(uint32_t bin) const {
+    if (kind != ScoreKind::kProbabilities) return kChordBase;
+    return bin_of<ScoreKind::kProbabilities>(bit_cast<float>(bin << kProbabilityShift), 0).mantissa;
   }
 
   /// Holds every value of the bins from `high` down to `low`, and perhaps a few more.

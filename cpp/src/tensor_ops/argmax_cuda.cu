@@ -1,5 +1,5 @@
-#include "core/cuda/launch.cuh"
-#include "selection/chunks.cuh"
+#include "core/gpu/launch.cuh"
+#include "selection/gpu/stream/chunk.cuh"
 #include "tensor_ops/args.h"
 
 namespace ngramops::detail {
@@ -18,16 +18,16 @@ struct ArgmaxLaunch {
 /// The best of the warp's chunks as its key and then its position, with NaN first.
 template <class T>
 __device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) {
-  using Part = Chunk<T>;
+  using ChunkT = Chunk<T>;
   uint32_t best_key = key_of(negative_infinity<T>()), position = 0;
   NGRAMOPS_NO_UNROLL
-  for (uint32_t first = warp * Part::kWarpSpan + lane_id() * Part::kPerPack; first < row.end;
-       first += warps * Part::kWarpSpan) {
-    const Part chunk = row.load(first);
+  for (uint32_t first = warp * ChunkT::kWarpSpan + lane_id() * ChunkT::kPerPack; first < row.end;
+       first += warps * ChunkT::kWarpSpan) {
+    const ChunkT chunk = row.load(first);
     const T top = chunk.max();
     if (key_or_nan(top) >= best_key) continue;
     best_key = key_or_nan(top);
-    position = first + Part::offset(lowest_bit(chunk.equal(to_float(top))));  // Any, for a NaN.
+    position = first + ChunkT::offset(lowest_bit(chunk.equal(to_float(top))));  // Any, for a NaN.
   }
   return warp_min(uint64_t{best_key} << 32 | position);
 }
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int warps = blockDim.x / kWarpSize;
   const bool alone = launch.warp_a_row;
   const int64_t r = alone ? int64_t{blockIdx.x} * warps + warp_id() : cluster_id();
-  take_turn();
+  pdl_wait_and_trigger();
   if (r >= in.rows) return;
   const ChunkedRow<T> row(in.row<const T>(r), in.width, in.step);
   uint64_t best = best_of_warp(row, alone ? 0 : warp_id() * cluster_size() + cluster_rank(),
@@ -49,8 +49,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     if (lane_id() == 0) of_warps[warp_id()] = best;
     cluster_sync();
     if (cluster_rank() == 0 && warp_id() == 0) {
-      read_blocks(cluster_size(), of_warps[lane_id() % warps],
-                  [&](uint64_t copy) { best = min_of(best, copy); });
+      load_from_blocks(cluster_size(), of_warps[lane_id() % warps],
+                       [&](uint64_t copy) { best = min_of(best, copy); });
       best = warp_min(best);
     }
     cluster_arrive();

@@ -1,7 +1,7 @@
 // The checked arguments of this family, and the back ends that run them.
 #pragma once
 
-#include "core/cuda/runtime.h"
+#include "core/gpu/runtime.h"
 #include "tensor_ops/map_rules.h"
 
 namespace ngramops::detail {

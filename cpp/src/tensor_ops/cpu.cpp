@@ -2,9 +2,9 @@
 #include <cstring>
 #include <vector>
 
-#include "core/streaming.h"
-#include "core/thread_pool.h"
-#include "selection/cpu_row.h"
+#include "core/cpu/streaming.h"
+#include "core/cpu/thread_pool.h"
+#include "selection/cpu/row.h"
 #include "tensor_ops/cpu_simd.h"
 
 namespace ngramops::detail {
@@ -41,15 +41,17 @@ Rows with_unit_step(Rows rows, std::vector<uint64_t>& storage) {
 
 template <class T>
 void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
-  const std::span<Rank> ranks = row.members(row.survey(in, {.top_k = args.k}).candidates);
-  const auto end = ranks.begin() + args.k;
-  std::ranges::nth_element(ranks, end);
-  const Rank compared = row.ranking().sorted_bits(args.by_position);
-  std::sort(ranks.begin(), end, [=](Rank a, Rank b) { return (a & compared) < (b & compared); });
+  const std::span<SortKey> sort_keys =
+      row.members(row.first_pass(in, {.top_k = args.k}).candidates);
+  const auto end = sort_keys.begin() + args.k;
+  std::ranges::nth_element(sort_keys, end);
+  const SortKey compared = row.codec().sorted_bits(args.by_position);
+  std::sort(sort_keys.begin(), end,
+            [=](SortKey a, SortKey b) { return (a & compared) < (b & compared); });
   T* values = args.values.row<T>(r);
   const IdSpan indices = args.indices.ids(r);
   for (int32_t i = 0; i < args.k; ++i) {
-    const uint32_t position = row.ranking().position(ranks[i]);
+    const uint32_t position = row.codec().position(sort_keys[i]);
     values[i * args.values.step] = in[position];
     indices.set(i * args.indices.step, position);
   }

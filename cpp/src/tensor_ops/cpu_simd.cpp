@@ -1,7 +1,7 @@
 #include "tensor_ops/cpu_simd.h"
 
-#include "core/streaming.h"
-#include "core/vectors.h"
+#include "core/cpu/streaming.h"
+#include "core/cpu/vectors.h"
 #include "selection/row_maximum.h"
 
 namespace ngramops::detail {

@@ -1,7 +1,7 @@
 // This family's vectorised CPU loops.
 #pragma once
 
-#include "core/simd.h"
+#include "core/cpu/simd.h"
 #include "tensor_ops/args.h"
 
 namespace ngramops::detail {

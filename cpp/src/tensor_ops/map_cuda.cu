@@ -1,4 +1,4 @@
-#include "core/cuda/launch.cuh"
+#include "core/gpu/launch.cuh"
 #include "tensor_ops/args.h"
 #include "tensor_ops/packs.cuh"
 
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kPackThreads, InPacks ? kMaxResidentThreads / 
   const MapArgs& args = launch.args;
   UnitGrid::Place place;
   const bool active = launch.grid.find(place);
-  take_turn();
+  pdl_wait_and_trigger();
   if (!active) return;
   const int64_t column = place.unit * N, count = args.x.width - column;
   const auto x = load_some<N>(args.x.row<const In>(place.row) + column, count);

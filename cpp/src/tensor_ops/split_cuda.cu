@@ -1,4 +1,4 @@
-#include "core/cuda/launch.cuh"
+#include "core/gpu/launch.cuh"
 #include "tensor_ops/args.h"
 #include "tensor_ops/packs.cuh"
 
@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(kPackThreads)
   constexpr int N = Pack<Word>::kSize;
   UnitGrid::Place place;
   const bool active = launch.grid.find(place);
-  take_turn();
+  pdl_wait_and_trigger();
   if (!active) return;
   const Word* source = launch.args.in.row<const Word>(place.row);
   const Rows* part = launch.args.parts;
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kPackThreads)
   const SplitArgs& args = launch.args;
   UnitGrid::Place place;
   const bool active = launch.grid.find(place);
-  take_turn();
+  pdl_wait_and_trigger();
   if (!active) return;
   const int64_t column = place.unit * N, count = args.parts[0].width - column;
   const auto in =

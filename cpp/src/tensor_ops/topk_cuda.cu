@@ -1,4 +1,4 @@
-#include "selection/block_launch.cuh"
+#include "selection/gpu/launch.cuh"
 #include "tensor_ops/args.h"
 
 namespace ngramops::detail {
@@ -9,7 +9,7 @@ using namespace cuda;
 constexpr int kShortRowThreads = 256;
 
 template <class T>
-using Slice = BlockSlice<T, RowKind::kStrided>;
+using Slice = ThreadSlice<T, RowKind::kStrided>;
 
 template <class T>
 struct Results {
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kShortRowThreads)
   using Tag =
       std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;  // A key, then 16 bits of position.
   const int64_t r = int64_t{blockIdx.x} * (kShortRowThreads / kWarpSize) + warp_id();
-  take_turn();
+  pdl_wait_and_trigger();
   if (r >= args.in.rows) return;
   const T* row = args.in.row<const T>(r);
   const auto width = static_cast<uint32_t>(args.in.width);
@@ -101,32 +101,32 @@ __device__ void sort_network(uint32_t count, uint32_t thread, uint32_t threads, 
 }
 
 template <class T>
-__device__ void emit(const Rank* sorted, uint32_t k, const Results<T>& results) {
+__device__ void emit(const SortKey* sorted, uint32_t k, const Results<T>& results) {
   const Slice<T> slice;
   NGRAMOPS_NO_UNROLL
   for (uint32_t place = threadIdx.x; place < k; place += kSelectThreads) {
-    const uint32_t position = slice.ranking.position(sorted[place]);
-    if (slice.row.holds(position))
+    const uint32_t position = slice.codec.position(sorted[place]);
+    if (slice.row.contains(position))
       results.set(place, slice.row.at(position), position - slice.row.begin);
   }
 }
 
 /// For a k that fits the search's list.
 template <class T>
-__device__ void emit_from_list(RankRange kept, uint32_t k, Rank compared,
+__device__ void emit_from_list(KeyRange kept, uint32_t k, SortKey compared,
                                const Results<T>& results) {
-  BlockList& gathered = SelectionMemory::get().search.list;
-  if (!gathered.holds(kept)) gathered.gather<Slice<T>>(kept, {});
+  CandidateList& gathered = SelectionMemory::get().search.list;
+  if (!gathered.contains(kept)) gathered.gather<Slice<T>>(kept, {});
   cluster_sync();
   if (cluster_rank() != 0) return;
-  Rank* list = gathered.ranks();
+  SortKey* list = gathered.sort_keys();
   const uint32_t size = gathered.held().size;
   for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
-    list[i] = list[i] <= kept.last ? list[i] & compared : kLastRank;
+    list[i] = list[i] <= kept.last ? list[i] & compared : kMaxSortKey;
   }
   __syncthreads();
   const auto order = [&](uint32_t low, uint32_t high) {
-    const Rank a = list[low], b = list[high];
+    const SortKey a = list[low], b = list[high];
     if (b < a) list[low] = b, list[high] = a;
   };
   sort_network(size, threadIdx.x, kSelectThreads, order, [] { __syncthreads(); });
@@ -135,11 +135,11 @@ __device__ void emit_from_list(RankRange kept, uint32_t k, Rank compared,
 
 /// For any k: the results are written in no order, and sorted where they are.
 template <class T>
-__device__ void emit_in_place(RankRange kept, uint32_t k, Rank compared, const Results<T>& results,
-                              uint32_t& written) {
+__device__ void emit_in_place(KeyRange kept, uint32_t k, SortKey compared,
+                              const Results<T>& results, uint32_t& written) {
   const Slice<T> slice;
   slice.visit(kept, {}, [&](T, uint32_t first, int count) {
-    const uint32_t place = atomicAdd(&in_block(0, written), count);
+    const uint32_t place = atomicAdd(&map_to_block(0, written), count);
     for (int i = 0; i < count && place + i < k; ++i) {
       const uint32_t position = first + Chunk<T>::offset(i);
       results.set(place + i, slice.row.at(position), position - slice.row.begin);
@@ -149,7 +149,7 @@ __device__ void emit_in_place(RankRange kept, uint32_t k, Rank compared, const R
   const auto order = [&](uint32_t low, uint32_t high) {
     const T a = results.value(low), b = results.value(high);
     const uint32_t i = results.index(low), j = results.index(high);
-    if ((slice.ranking.of(b, j) & compared) > (slice.ranking.of(a, i) & compared)) return;
+    if ((slice.codec.encode(b, j) & compared) > (slice.codec.encode(a, i) & compared)) return;
     results.set(low, b, j);
     results.set(high, a, i);
   };
@@ -165,35 +165,36 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   const int64_t r = cluster_id();
   __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
-  const BlockRow<T, RowKind::kStrided> row;
-  row.open({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position, launch.grid);
+  const ClusterRow<T, RowKind::kStrided> row;
+  row.init({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position, launch.grid);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
-  const SurveyPlan plan{.top_k = args.k};
-  row.conclude(
+  const FirstPassPlan plan{.top_k = args.k};
+  row.reduce(
       plan, row.template scan<false>(plan, [] {}),
-      [&](const Survey& survey) {
-        if (lane_id() == 0) search = {survey.candidates, static_cast<uint64_t>(args.k)};
+      [&](const RowStats& stats) {
+        if (lane_id() == 0) search = {stats.candidates, static_cast<uint64_t>(args.k)};
       },
-      [](const Scale&) {});
+      [](const Binning&) {});
   __syncthreads();
-  const bool lists = args.k <= kShortlist && !args.by_position;
+  const bool lists = args.k <= kMaxSortedTopK && !args.by_position;
   for (bool again = lists;; again = false) {
-    const Located& found = row.locate(SelectionMemory::get().guessed, search);
-    if (lists && found.listed) break;
-    if (threadIdx.x == 0) search.range.last = found.rank, search.mass = args.k;
+    const SearchResult& found = row.locate(SelectionMemory::get().guessed_binning, search);
+    if (lists && found.sorted) break;
+    if (threadIdx.x == 0) search.range.last = found.sort_key, search.mass = args.k;
     __syncthreads();
     if (!again) break;
   }
   const Results<T> results(args, r);
   if (lists) {
     cluster_arrive();
-    if (cluster_rank() == 0) emit(row.shortlist().ranks, args.k, results);
+    if (cluster_rank() == 0) emit(row.sorted_top_k().sort_keys, args.k, results);
     return cluster_wait();
   }
-  const Rank compared = row.ranking().sorted_bits(args.by_position);
-  args.k <= BlockList::kCapacity ? emit_from_list(search.range, args.k, compared, results)
-                                 : emit_in_place(search.range, args.k, compared, results, written);
+  const SortKey compared = row.codec().sorted_bits(args.by_position);
+  args.k <= CandidateList::kCapacity
+      ? emit_from_list(search.range, args.k, compared, results)
+      : emit_in_place(search.range, args.k, compared, results, written);
 }
 
 }  // namespace

@@ -1,0 +1,113 @@
+// Float vectors of the level that a `*_simd.cpp` file is being compiled for.
+#pragma once
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "core/convert.h"
+#include "core/cpu/simd.h"
+
+namespace ngramops::detail {
+namespace {  // Each level has its own.
+
+constexpr int kLanes = kVectorBytes / sizeof(float);
+
+using FloatVector [[gnu::vector_size(kVectorBytes)]] = float;
+
+inline FloatVector splat(float value) { return value - FloatVector{}; }
+
+inline FloatVector load_vector(const float* source) {
+  FloatVector vector;
+  __builtin_memcpy(&vector, source, sizeof vector);
+  return vector;
+}
+
+inline void store_vector(float* target, FloatVector vector) {
+  __builtin_memcpy(target, &vector, sizeof vector);
+}
+
+/// `b` where either is NaN.
+inline FloatVector greater_of(FloatVector a, FloatVector b) { return a > b ? a : b; }
+
+/// For estimates only: it rounds once or twice, by level.
+inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
+#if NGRAMOPS_SIMD_LEVEL == 2
+  return _mm512_fmadd_ps(a, b, c);
+#elif NGRAMOPS_SIMD_LEVEL == 1
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// Comparisons that give one bit a lane.
+#if NGRAMOPS_SIMD_LEVEL == 2
+inline uint32_t lanes_not_below(FloatVector a, FloatVector b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_NLT_UQ);
+}
+inline uint32_t lanes_unordered(FloatVector a, FloatVector b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q);
+}
+#else
+template <class Mask>
+uint32_t bits_of_mask(Mask mask) {
+#if NGRAMOPS_SIMD_LEVEL == 1
+  return _mm256_movemask_ps(reinterpret_cast<__m256>(mask));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(reinterpret_cast<__m128>(mask));
+#else
+  return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+}
+inline uint32_t lanes_not_below(FloatVector a, FloatVector b) { return bits_of_mask(~(a < b)); }
+inline uint32_t lanes_unordered(FloatVector a, FloatVector b) {
+  return bits_of_mask((a != a) | (b != b));
+}
+#endif
+
+// The compiler does not find the float16 instructions by itself.
+#if NGRAMOPS_SIMD_LEVEL == 2
+inline FloatVector load_halves(const Float16* source) {
+  return _mm512_maskz_cvtph_ps(0xffff,
+                               _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source)));
+}
+inline void store_halves(Float16* target, FloatVector vector) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(target),
+                      _mm512_maskz_cvtps_ph(0xffff, vector, _MM_FROUND_TO_NEAREST_INT));
+}
+#elif NGRAMOPS_SIMD_LEVEL == 1
+inline FloatVector load_halves(const Float16* source) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source)));
+}
+inline void store_halves(Float16* target, FloatVector vector) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(target),
+                   _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
+}
+#endif
+
+/// `convert<To>` of each.
+template <class To, class From>
+void convert_all(const From* source, int64_t count, To* target) {
+  int64_t i = 0;
+#if NGRAMOPS_SIMD_LEVEL > 0
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const FloatVector x = load_halves(source + i);
+      store_vector(target + i, x != x ? splat(from_float<float>(kNaN)) : x);
+    }
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
+    for (; i + kLanes <= count; i += kLanes) {
+      const FloatVector x = load_vector(source + i);
+      store_halves(target + i, x);
+      if (lanes_not_below(greater_of(x, -x), splat(65504.0f)) == 0) continue;
+      for (int lane = 0; lane < kLanes; ++lane) target[i + lane] = convert<To>(source[i + lane]);
+    }
+  }
+#endif
+#pragma GCC ivdep
+  for (; i < count; ++i) target[i] = convert<To>(source[i]);
+}
+
+}  // namespace
+}  // namespace ngramops::detail

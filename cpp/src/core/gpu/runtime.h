@@ -1,0 +1,68 @@
+// Everything the library asks of the CUDA runtime, behind declarations that need no CUDA header.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/checks/faults.h"
+#include "ngramops/tensor.h"
+
+namespace ngramops::detail::cuda {
+
+inline constexpr int kMaxCluster = 8;
+
+inline constexpr int kMaxDevices = 64;
+
+/// Where a call's work goes, and the name under which it reports failures.
+struct Stream {
+  const char* op;
+  int device;
+  void* handle;
+};
+
+struct DeviceFacts {
+  int multiprocessors;
+  int shared_bytes;  ///< Of one multiprocessor.
+  int max_cluster;   ///< Blocks in a cluster; 1 before Hopper.
+  bool dependent_launch;
+};
+
+struct Geometry {
+  int64_t blocks;  ///< A multiple of `cluster`.
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+/// Opens every call on a GPU. Throws the fault that a kernel there has reported, if any; or in a
+/// CPU-only build, an error that says how to get a CUDA one.
+void begin_call(const char* op, int device);
+
+/// Where the stream's kernels report faults.
+FaultLog fault_log(Stream stream);
+
+/// Waits for the stream, and throws the fault that has been reported, if any.
+void await_fault(Stream stream);
+
+/// Throws unless that GPU exists.
+void require_device(const char* op, int device);
+
+int current_device(const char* op);
+
+DeviceFacts device_facts(Stream stream);
+
+bool is_capturing(Stream stream);
+
+/// Launches a kernel that takes one struct. `configured` has a bit for each device on which the
+/// kernel's shared-memory limit has been raised. Kernels use `launch` of launch.cuh.
+void launch_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
+                   std::atomic<uint64_t>& configured);
+
+/// The device's address for pinned host memory; null for pageable memory.
+const void* map_pinned(Stream stream, const void* host);
+
+/// Makes later work on `stream` wait for what `producer` has been given so far.
+void wait_for(Stream stream, void* producer);
+
+}  // namespace ngramops::detail::cuda

@@ -1,0 +1,211 @@
+// The usual request on a GPU: one token, after top-p alone. It gives the SamplingStateMachine's
+// token, without the serial code that the other requests need.
+#pragma once
+
+#include "sampling/params.h"
+#include "selection/gpu/cluster_row.cuh"
+
+namespace ngramops::detail {
+
+/// Lives in shared memory.
+///
+/// The kept weight passes top-p's target by less than one token. So the histogram nearly always
+/// gives the draw's bin without the cut, and the cut seldom changes which of its tokens is drawn.
+class TopPFastPath {
+ public:
+  enum class Route { kNone, kOnlyMatch, kSearch };
+
+  /// For one thread, beside `plan`. Only a row that the chooser would start by weight is admitted.
+  __device__ void enable(bool enabled, float best) { enabled_ = enabled, best_ = best; }
+
+  __device__ Route route() const { return enabled_ ? route_ : Route::kNone; }
+
+  /// For one warp, before a barrier. Unless its factor is 0, the row was weighed on `binning`.
+  ///
+  /// The draw goes before the cut if the odds that the cut matters are below 2^-caution. That
+  /// changes no result: a draw that does not stand is made again.
+  template <class Row>
+  __device__ void plan(const RowParams& params, const Binning& binning, int redraw_odds_log2) {
+    const bool writes = cuda::lane_id() == 0;
+    if (!params.is_top_p_only() | (binning.factor == 0)) {
+      if (writes) route_ = Route::kNone;
+      return;
+    }
+    const Fraction u = params.u;
+    const bool cuts = params.cuts;
+    const Weight target = cuts ? params.top_p.target_in(Row::total()) : Row::total();
+    const Weight min_draw = u.target_in(target);
+    const BinHitPair& hits = Row::find_bins(binning, target, min_draw);
+    const BinHit cut = hits.a, drawn = hits.b;
+    Weight max_draw = cuts ? u.target_in(cut.max_inclusive_sum(target)) : min_draw;
+    const bool only_match = drawn.has_one_element() & (max_draw <= drawn.end());
+    const ValueRange values = Row::values(binning, drawn.bin);
+    if (writes) {
+      binning_ = binning, values_ = values, bin_ = drawn.bin;
+      route_ = only_match ? Route::kOnlyMatch : Route::kSearch;
+    }
+    if (only_match) return;
+
+    const ValueRange cut_values = Row::values(binning, cut.bin);
+    bool knows_cut = !cuts | cut.has_one_element();
+    if (sizeof(typename Row::Slice::Element) == 2 && !knows_cut &&
+        cut_values.low == cut_values.high) {
+      // Which of the ties is cut does not matter.
+      max_draw =
+          u.target_in(cut.inclusive_sum_of_ties(target, binning.bin_of(cut_values.low).mantissa));
+      knows_cut = true;
+    }
+    const Weight token = uint64_t{drawn.least} * drawn.multiplier >> drawn.right_shift;
+    if (writes) {
+      targets_[kCut] = {cut, target}, targets_[kDraw] = {drawn, knows_cut ? max_draw : min_draw};
+      max_draw_ = max_draw, cut_values_ = cut_values;
+      draws_first_ = fits(drawn) & (knows_cut | (max_draw - min_draw < token >> redraw_odds_log2));
+      both_fit_ = fits(drawn) & fits(cut);
+      if (drawn.has_one_element() & (max_draw <= drawn.end())) route_ = Route::kOnlyMatch;
+    }
+    if (max_draw > drawn.end()) [[unlikely]]
+      plan_later_bin<Row>();
+  }
+
+  /// Only the thread that has the token gets its rank; the others get kMaxSortKey.
+  template <class Row>
+  __device__ SortKey find_only_match() const {
+    const typename Row::Slice slice;
+    SortKey found = kMaxSortKey;
+    slice.visit_values(up_to_best(values_), {}, [&](auto value, uint32_t position) {
+      if (binning_.bin_of(to_float(value)).bin == bin_) found = slice.codec.encode(value, position);
+    });
+    return found;
+  }
+
+  /// For every thread of the cluster. Its parts are not inlined, and only the last makes calls, or
+  /// the others would spill their registers.
+  template <class Row>
+  __device__ SortKey search(const RowParams& params) {
+    SortKey sort_key = kMaxSortKey;
+    if (draws_first_) sort_key = draw_before_cut<Row>();
+    if (sort_key == kMaxSortKey && both_fit_) sort_key = draw_after_cut<Row>(params.u);
+    if (sort_key == kMaxSortKey) [[unlikely]]
+      sort_key = draw_without_list<Row>(params.u);
+    return sort_key;
+  }
+
+ private:
+  enum Step { kCut, kDraw };
+
+  struct BinTarget {
+    BinHit hit;
+    Weight target;
+  };
+
+  __device__ static ClusterSearch& searches() { return SelectionMemory::get().search; }
+
+  __device__ static bool fits(const BinHit& hit) {
+    return hit.mantissas <= uint64_t{hit.least} * (CandidateList::kCapacity / 2);
+  }
+
+  /// The top bin of probabilities has no upper bound, which would make every element a hit.
+  __device__ ValueRange up_to_best(ValueRange values) const {
+    return {values.low, min_of(values.high, best_)};
+  }
+
+  /// The rest of the plan, if the draw may fall after the bin of its least target.
+  template <class Row>
+  __device__ __noinline__ void plan_later_bin() {
+    __syncwarp();
+    const BinHitPair& hits = Row::find_bins(binning_, max_draw_, max_draw_);
+    if (cuda::lane_id() != 0) return;
+    const BinHit last = hits.a;
+    const ValueRange values = Row::values(binning_, last.bin);
+    values_.low = values.low, draws_first_ = false;
+    if (!knows_cut()) return;
+    values_ = values, bin_ = last.bin, targets_[kDraw].hit = last;
+    draws_first_ = fits(last), both_fit_ = false;
+    if (last.has_one_element()) route_ = Route::kOnlyMatch;
+  }
+
+  __device__ bool knows_cut() const { return targets_[kDraw].target == max_draw_; }
+
+  /// This and the next give kMaxSortKey if they fail. They are const for speed: see
+  /// `ThreadSlice::for_each_flagged`.
+  template <class Row>
+  __device__ __noinline__ SortKey draw_before_cut() const {
+    const ValueRange values = up_to_best(values_);
+    const KeyList list = searches().list.gather_values<typename Row::Slice>(values, {});
+    if (list.size == 0) [[unlikely]]
+      return kMaxSortKey;
+    const SearchResult& found = radix_select<Row>(kDraw, targets_[kDraw].target, values, list);
+    return targets_[kDraw].hit.inclusive_sum(found.inclusive_sum) >= max_draw_ ? found.sort_key
+                                                                               : kMaxSortKey;
+  }
+
+  template <class Row>
+  __device__ __noinline__ SortKey draw_after_cut(Fraction u) const {
+    const ValueRange drawn = up_to_best(values_), cut = up_to_best(cut_values_);
+    const KeyList list = searches().list.gather_values<typename Row::Slice>(drawn, cut);
+    if (list.size == 0) [[unlikely]]
+      return kMaxSortKey;
+    return search_steps<Row>(kCut, u, [&](Step step, Weight target) {
+      radix_select<Row>(step, target, step == kCut ? cut : drawn, list);
+    });
+  }
+
+  template <class Row>
+  __device__ __noinline__ SortKey draw_without_list(Fraction u) {
+    const auto locate = [&](Step step, Weight target) {
+      __syncthreads();
+      const ValueRange values = up_to_best(Row::values(binning_, targets_[step].hit.bin));
+      if (threadIdx.x == 0) search_ = search_for<Row>(step, target, values);
+      __syncthreads();
+      Row::locate(binning_, search_);
+    };
+    return search_steps<Row>(knows_cut() ? kDraw : kCut, u, locate);
+  }
+
+  template <class Row>
+  __device__ Search search_for(Step step, Weight target, ValueRange values) const {
+    Search search = targets_[step].hit.search(target);
+    search.range = Row::codec().covering(values), search.wants_sort_key = step == kDraw;
+    return search;
+  }
+
+  template <class Row>
+  __device__ const SearchResult& radix_select(Step step, Weight target, ValueRange values,
+                                              KeyList list) const {
+    return searches().locate_among(list, Row::codec(), binning_,
+                                   search_for<Row>(step, target, values));
+  }
+
+  /// From that step on. `find(step, target)` makes each search.
+  template <class Row, class Find>
+  __device__ SortKey search_steps(Step step, Fraction u, const Find& find) const {
+    for (Weight target = targets_[step].target;; step = kDraw) {
+      find(step, target);
+      const SearchResult& found = searches().found();
+      if (step == kDraw) return found.sort_key;
+      target = u.target_in(targets_[kCut].hit.inclusive_sum(found.inclusive_sum));
+      if (target > targets_[kDraw].hit.end()) [[unlikely]] {
+        __syncthreads();
+        if (cuda::warp_id() == 0) {
+          const BinHitPair& hits = Row::find_bins(binning_, target, target);
+          if (threadIdx.x == 0) targets_[kDraw].hit = hits.a;
+        }
+        __syncthreads();
+      }
+    }
+  }
+
+  alignas(16) ValueRange values_;  ///< Of the bins that the draw may fall in.
+  uint32_t bin_;                   ///< The first of them.
+  Route route_;
+  float best_;
+  bool enabled_, draws_first_, both_fit_;
+  Binning binning_;
+  ValueRange cut_values_;
+  alignas(16) mutable BinTarget
+      targets_[2];   ///< The draw's is for the least weight that the cut may keep,
+  Weight max_draw_;  ///< and this is its target for the most.
+  alignas(kSearchAlignment) Search search_;
+};
+
+}  // namespace ngramops::detail

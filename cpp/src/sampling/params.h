@@ -1,0 +1,65 @@
+// What sampling asks of one row, and what comes back.
+#pragma once
+
+#include "selection/search.h"
+
+namespace ngramops::detail {
+
+enum class Goal : uint8_t { kKeptSet, kToken, kTokenAndLogProbs };
+
+/// The limits of a row's largest probability. Below, weights in units of 2^-40 would miss the
+/// promised precision; above, they would be clamped by more than a rounding error.
+inline constexpr float kMinTopProbability = 0x1p-26f, kMaxProbability = 1 + 0x1p-16f;
+
+/// A row with a NaN or nothing positive has no token, and that is no fault.
+NGRAMOPS_HOST_DEVICE bool is_misscaled(float top_probability) {
+  return (top_probability > kMaxProbability) |
+         ((top_probability > 0) & (top_probability < kMinTopProbability));
+}
+
+/// One row's parameters, in range. A `top_k` of 1 stands for every way of being greedy.
+struct RowParams {
+  static constexpr uint64_t kNoDraw = ~uint64_t{0};
+
+  bool live;    ///< Otherwise the row is not read, and changes no state.
+  bool valid;   ///< No parameter is NaN, or out of range if `strict`.
+  bool strict;  ///< A bad value gives no token. Otherwise it is clamped.
+  bool probabilities;
+  bool cuts;  ///< Top-p drops tokens before the draw.
+  Goal goal;
+  int32_t top_k;  ///< 0: all.
+  float temperature, min_p;
+  float factor;  ///< Binning::factor at that temperature.
+  Fraction top_p;
+  Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
+
+  NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
+
+  NGRAMOPS_HOST_DEVICE bool refuses(float best) const {
+    return strict & probabilities & is_misscaled(best);
+  }
+
+  /// Just a token is wanted, and only top-p limits it.
+  NGRAMOPS_HOST_DEVICE bool is_top_p_only() const {
+    return (goal == Goal::kToken) & (top_k == 0) & (min_p == 0) & (u.units != kNoDraw);
+  }
+
+  NGRAMOPS_HOST_DEVICE bool starts_with_top_k() const {
+    return top_k > 0 && goal != Goal::kTokenAndLogProbs;
+  }
+
+  NGRAMOPS_HOST_DEVICE FirstPassPlan first_pass_plan() const {
+    const bool bins_row = top_k == 0 && (cuts || (goal != Goal::kKeptSet && min_p == 0));
+    return {probabilities, goal == Goal::kTokenAndLogProbs ? kLog2E : bins_row ? factor : 0, top_k};
+  }
+};
+
+struct SampleResult {
+  int32_t token = -1;
+  float value = 0;  ///< The token's. Without one, the row's best, if it was read.
+  float log_prob = kNaN, kept_log_prob = kNaN;
+  bool keeps_any = false;
+  SortKey last_kept = 0;  ///< Exact only for Goal::kKeptSet.
+};
+
+}  // namespace ngramops::detail

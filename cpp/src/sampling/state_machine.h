@@ -1,0 +1,286 @@
+// Which tokens a row keeps and which one it draws, over either back end's row class.
+#pragma once
+
+#include <cstddef>
+
+#include "sampling/logarithm.h"
+#include "sampling/params.h"
+#include "selection/bins.h"
+
+namespace ngramops::detail {
+
+/// Fills in the running weights of the shortlist's first `count` ranks, and returns the last.
+template <class Row>
+NGRAMOPS_TEAM Weight scan_sorted_weights(Row& row, const Binning& binning, int count) {
+  using Team = typename Row::Team;
+  SortedTopK& list = row.sorted_top_k();
+  Weight total = 0;
+  NGRAMOPS_NO_UNROLL
+  for (int i = Team::rank(); i - Team::rank() < count; i += Team::size()) {
+    const Weight own = i < count ? binning.weight(row.codec().value(list.sort_keys[i])) : 0;
+    Weight all;
+    const Weight before = Team::exclusive_sum(own, all);
+    if (i < count) list.inclusive_sums[i] = total + before + own;
+    total += all;
+  }
+  Team::sync();
+  return total;
+}
+
+/// Takes a row through top-k, top-p and the draw, each of which is a weighing and then a search.
+///
+/// It asks its caller for those two as tasks, rather than calling them, so that on a GPU one warp
+/// runs this code and the whole cluster does only the work that is parallel.
+class SamplingStateMachine {
+ public:
+  enum class Task : uint8_t {
+    kNone,
+    kBuildHistogram,
+    kLocate,
+    kOnlyMatch,  ///< The last search, and just one element measures anything: pass it to `result`.
+  };
+
+  SamplingStateMachine() = default;
+
+  template <class Row>
+  NGRAMOPS_TEAM SamplingStateMachine(const Row& row, const RowParams& params, const RowStats& stats)
+      : binning_(stats.binning), best_(stats.best), top_k_(params.top_k) {
+    const float floor = params.first_pass_plan().floor();
+    if (params.probabilities && best_ < kMinProbability) top_k_ = 1;
+    histogram_range_ = {stats.candidates.first, row.codec().last_above(floor)};
+    limit_ = last_ = histogram_range_.last;
+    if (params.min_p > 0) [[unlikely]]
+      min_p_last_ =
+          row.codec().last_at_least(best_ + params.temperature * natural_log(params.min_p));
+    search_ = {stats.candidates.intersect(histogram_range_), static_cast<uint64_t>(top_k_)};
+    step_ = !(best_ > floor) || params.refuses(best_) || params.u.units == RowParams::kNoDraw
+                ? kNoToken
+            : top_k_ > 0 || params.goal == Goal::kTokenAndLogProbs ? kTopK
+            : params.cuts                                          ? kTopP
+                                                                   : kDraw;
+    if (step_ == kTopK && params.starts_with_top_k()) task_ = Task::kLocate;
+  }
+
+  NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
+  NGRAMOPS_HOST_DEVICE const Binning& binning() const { return binning_; }
+  NGRAMOPS_HOST_DEVICE KeyRange histogram_range() const { return histogram_range_; }
+  /// Whether that weighing is the last one again, less some ranks at its end.
+  NGRAMOPS_HOST_DEVICE bool trims() const { return trims_; }
+  NGRAMOPS_HOST_DEVICE const Search& search() const {
+    static_assert(offsetof(SamplingStateMachine, search_) == 0,
+                  "it must be aligned as the chooser is");
+    return search_;
+  }
+  NGRAMOPS_HOST_DEVICE SortKey last() const { return last_; }
+
+  /// Before the first task: whether there is a token to choose, and no top-k.
+  NGRAMOPS_HOST_DEVICE bool starts_by_weight() const { return step_ == kTopP || step_ == kDraw; }
+
+  /// Whether the result of the current search is the drawn token.
+  NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
+
+  /// Goes on to the next task, which is also the first unless the request starts with top-k.
+  /// `found` is the result of the last one, if that was a search, and not the drawn token.
+  template <class Row>
+  NGRAMOPS_TEAM Task advance(Row& row, const RowParams& params, const SearchResult& found) {
+    if (task_ == Task::kLocate) {
+      last_ = found.sort_key;
+      if (step_ == kTopP) kept_ = hit_.inclusive_sum(found.inclusive_sum);
+      if (step_ == kTopK) {
+        limit_ = last_;
+        if (top_k_ > 1 && top_k_ <= kMaxSortedTopK) {
+          if (!found.sorted && search_.mass == 0) {
+            search_.range.last = found.sort_key;
+            search_.mass = top_k_;
+            return task_;
+          }
+          if (found.sorted && found.inclusive_sum > 0)
+            finish_from_sorted(row, params, static_cast<int>(found.inclusive_sum));
+        }
+        if (top_k_ <= kMaxSortedTopK) step_ = kDraw;
+      }
+      ++step_;
+    }
+    return proceed(row, params);
+  }
+
+  /// `sort_key` is the drawn or plucked token's, or else `last()` once there is no task left.
+  template <class Row>
+  NGRAMOPS_TEAM SampleResult result(const Row& row, const RowParams& params,
+                                    SortKey sort_key) const {
+    if (step_ == kNoToken) return {.value = best_};
+    const float value = row.codec().value(sort_key);
+    SampleResult made{row.id(row.codec().position(sort_key)), value, kNaN, kNaN, true, sort_key};
+    if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]] {
+      const double gap = value == best_ ? 0 : static_cast<double>(value) - best_;
+      made.log_prob = static_cast<float>(gap - natural_log(total_in_best_));
+      made.kept_log_prob =
+          static_cast<float>(gap / params.temperature - natural_log(kept_in_best_));
+    }
+    return made;
+  }
+
+ private:
+  enum Step { kTopK, kTopP, kDraw, kNoToken = 8 };
+
+  /// Takes steps until one has a task. Each is compiled on its own, because a lone warp spends
+  /// most of its time on branches.
+  template <class Row>
+  NGRAMOPS_TEAM Task proceed(Row& row, const RowParams& params) {
+    task_ = Task::kNone;
+    static_cast<void>(stops_at<kTopK>(row, params) || stops_at<kTopP>(row, params) ||
+                      stops_at<kDraw>(row, params));
+    return task_;
+  }
+
+  template <Step kStep, class Row>
+  NGRAMOPS_TEAM bool stops_at(Row& row, const RowParams& params) {
+    if (step_ != kStep) return false;
+    const Task task = take_step<kStep>(row, params);
+    if (task == Task::kNone) step_ = kStep + 1;
+    return (task_ = task) != Task::kNone;
+  }
+
+  /// After a weighing that it has asked for, a step starts over.
+  template <Step kStep, class Row>
+  NGRAMOPS_TEAM Task take_step(Row& row, const RowParams& params) {
+    const bool with_log_probs = params.goal == Goal::kTokenAndLogProbs;
+    if (kStep == kDraw && min_p_last_ < last_) limit_ = last_ = min_p_last_;
+    const bool needs_histogram = kStep == kTopK   ? with_log_probs
+                                 : kStep == kTopP ? params.cuts
+                                                  : params.goal != Goal::kKeptSet;
+    if (needs_histogram) {
+      const float factor = kStep == kTopK ? kLog2E : params.factor;
+      if ((factor != binning_.factor) | (limit_ != histogram_range_.last)) [[unlikely]] {
+        trims_ = factor == binning_.factor;
+        if (!trims_) binning_ = Binning::around(best_, factor, params.probabilities);
+        histogram_range_.last = limit_;
+        return Task::kBuildHistogram;
+      }
+      const Weight total = row.total();
+      if (kStep != kTopK) kept_ = min_of(kept_, total);
+      if (with_log_probs && kStep != kTopP) [[unlikely]] {
+        const float ratio = ratio_of(kStep == kTopK ? total : kept_, binning_.weight(best_));
+        kStep == kTopK ? total_in_best_ = ratio : kept_in_best_ = ratio;
+      }
+    }
+    if (kStep == kTopK) return top_k_ > 0 ? Task::kLocate : Task::kNone;
+    if (!needs_histogram) return Task::kNone;
+    return kStep == kTopP ? cut(row, params) : draw(row, params);
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Task cut(Row& row, const RowParams& params) {
+    const bool draws = params.goal != Goal::kKeptSet;
+    const Weight target = params.top_p.target_in(kept_);
+    const Weight min_draw = draws ? params.u.target_in(target) : target;
+    const BinHitPair& hits = row.find_bins(binning_, target, min_draw);
+    const BinHit hit = hits.a, drawn = hits.b;
+    if (min_p_last_ != kMaxSortKey && min_p_cuts_first(row, hit)) [[unlikely]]
+      return Task::kNone;
+    bool one_bin = true;
+    if (draws) {
+      // The kept weight passes the target by less than one token, which says where the draw can
+      // fall.
+      one_bin = params.u.target_in(hit.max_inclusive_sum(target)) <= drawn.end();
+      if (one_bin & drawn.has_one_element() & (params.goal == Goal::kToken) &
+          (min_p_last_ == kMaxSortKey)) {
+        step_ = kDraw;
+        return draw_from(row, drawn, min_draw);
+      }
+      if (hit.has_one_element()) {  // The draw needs only that token's weight.
+        kept_ = hit.end();
+        return Task::kNone;
+      }
+    }
+    const Bins bins = bins_of(row);
+    const KeyRange range = bins.key_range(hit.bin, hit.bin);
+    set_search(hit, target, range);
+    if (draws && bins.codec.one_value(range)) {  // Which of them is cut does not matter.
+      kept_ = hit.inclusive_sum_of_ties(target, bins.bin_of(range.first).mantissa);
+    } else if (hit.has_one_element() && bins.bin_of(range.last).bin >= hit.bin) {
+      last_ = range.last;
+    } else {
+      if (draws) search_.next = bins.key_range(drawn.bin, drawn.bin - !one_bin);
+      return Task::kLocate;
+    }
+    return Task::kNone;
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Task draw(Row& row, const RowParams& params) {
+    const Weight target = params.u.target_in(kept_);
+    return draw_from(row, row.find_bins(binning_, target, target).a, target);
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM Task draw_from(const Row& row, BinHit hit, Weight target) {
+    set_search(hit, target, bins_of(row).key_range(hit.bin, hit.bin));
+    return hit.has_one_element() ? Task::kOnlyMatch : Task::kLocate;
+  }
+
+  NGRAMOPS_HOST_DEVICE void set_search(BinHit hit, Weight target, KeyRange range) {
+    hit_ = hit;
+    search_ = hit.search(target);
+    search_.range = range;
+  }
+
+  /// Whether min-p cuts before `cut`, the bin of top-p's cut. If it cuts after, it is forgotten.
+  template <class Row>
+  NGRAMOPS_TEAM bool min_p_cuts_first(const Row& row, const BinHit& cut) {
+    const KeyRange bin = bins_of(row).key_range(cut.bin, cut.bin);
+    if (min_p_last_ >= bin.last) min_p_last_ = kMaxSortKey;
+    return min_p_last_ < bin.first;
+  }
+
+  /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
+  template <class Row>
+  NGRAMOPS_TEAM void finish_from_sorted(Row& row, const RowParams& params, int count) {
+    using Team = typename Row::Team;
+    SortedTopK& list = row.sorted_top_k();
+    const Binning binning = Binning::around(best_, params.factor, params.probabilities);
+    const Weight total = scan_sorted_weights(row, binning, count);
+    const auto count_below = [&](const uint64_t* values, uint64_t bound) {
+      uint32_t below = 0;
+      NGRAMOPS_NO_UNROLL
+      for (int i = Team::rank(); i < count; i += Team::size()) below += values[i] < bound;
+      return Team::sum(below);
+    };
+    uint32_t last =
+        params.cuts ? count_below(list.inclusive_sums, params.top_p.share_of(total)) : count - 1;
+    if (min_p_last_ != kMaxSortKey) [[unlikely]]
+      last = min_of(last, count_below(list.sort_keys, min_p_last_ + 1) - 1);
+    const Weight kept = list.inclusive_sums[last];
+    if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]]
+      kept_in_best_ = ratio_of(kept, list.inclusive_sums[0]);
+    last_ = list.sort_keys[params.goal == Goal::kKeptSet
+                               ? last
+                               : count_below(list.inclusive_sums, params.u.share_of(kept))];
+  }
+
+  template <class Row>
+  NGRAMOPS_TEAM auto bins_of(const Row& row) const {
+    return Bins{row.codec(), binning_, histogram_range_};
+  }
+
+  NGRAMOPS_HOST_DEVICE static float ratio_of(Weight a, Weight b) {
+    return static_cast<float>(a) / static_cast<float>(b);
+  }
+
+  Search search_{};
+  Weight kept_ = ~Weight{0};
+  BinHit hit_{};
+  KeyRange histogram_range_;
+  SortKey min_p_last_ = kMaxSortKey;  ///< The last that min-p keeps.
+  SortKey limit_ = 0;                 ///< The last that top-k and min-p keep.
+  SortKey last_ = 0;                  ///< From the latest search.
+  Binning binning_;
+  float total_in_best_ = 1, kept_in_best_ = 1;  ///< Weights in units of the best token's.
+  float best_ = 0;
+  int32_t top_k_ = 0;
+  int step_ = kNoToken;
+  Task task_ = Task::kNone;
+  bool trims_ = false;
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,164 @@
+#include "selection/cpu/row.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "selection/cpu/row_simd.h"
+
+namespace ngramops::detail {
+
+float row_maximum(SerialTeam, const Matrix& rows, int64_t r) {
+  return with_simd_level([&](auto level) { return SelectionKernels<level>::maximum(rows, r); });
+}
+
+CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
+    : width_(width),
+      maxima_count_(ceil_div<int64_t>(width, kTileSize) * kTileColumns),
+      dtype_(dtype),
+      codec_(static_cast<uint32_t>(width), prefers_last),
+      widened_(std::make_unique_for_overwrite<float[]>(dtype == DType::kFloat32 ? 0 : width)),
+      maxima_(std::make_unique_for_overwrite<float[]>(maxima_count_)),
+      positions_(std::make_unique_for_overwrite<uint32_t[]>(width)),
+      bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)) {}
+
+RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool estimates) {
+  values_ = dtype_ == DType::kFloat32 ? static_cast<const float*>(row) : widened_.get();
+  if (dtype_ != DType::kFloat32) {
+    with_simd_level(
+        [&](auto level) { SelectionKernels<level>::widen(row, dtype_, width_, widened_.get()); });
+  }
+  held_[0] = held_[1] = {};
+  last_usable_ = codec_.last_above(plan.floor());
+
+  // Weights are estimated relative to the first tile's best, which is seldom far below the row's.
+  float origin = -kInfinity;
+  for (int at = 0; estimates && at < std::min<int64_t>(width_, kTileSize); ++at)
+    origin = max_of(origin, values_[at]);
+  if (origin == -kInfinity) origin = 0;
+  const RowSummary summary = with_simd_level([&](auto level) {
+    return SelectionKernels<level>::summarize(values_, width_, origin, estimates ? plan.factor : 0,
+                                              maxima_.get());
+  });
+  best_ = summary.best;
+  const double octaves = (static_cast<double>(best_) - origin) * plan.factor;
+  estimated_weight_ = estimates && !summary.has_nan && std::abs(octaves) < 60
+                          ? summary.powers * std::exp2(-octaves)
+                          : kNaN;
+  return {summary.has_nan ? kNaN : best_, candidates(plan.top_k), {}};
+}
+
+KeyRange CpuRow::candidates(int32_t count) {
+  // The kth largest of a few times k groups' maxima is a close lower bound on the kth value.
+  const int64_t groups =
+      std::min(round_up<int64_t>(4 * int64_t{count} + 1, kTileColumns), maxima_count_);
+  float bound = count <= 1 ? best_ : -kInfinity;
+  if (count > 1 && count <= groups) {
+    groups_.resize(groups);
+    bound = with_simd_level([&](auto level) {
+      SelectionKernels<level>::fold(maxima_.get(), maxima_count_, groups, groups_.data());
+      return SelectionKernels<level>::kth_largest(groups_.data(), groups, count);
+    });
+  }
+  return codec_.covering({bound == -kInfinity ? kNaN : bound, best_});
+}
+
+std::span<SortKey> CpuRow::members(KeyRange range, KeyRange next) {
+  if (!held_[0].covers(range) && !held_[1].covers(range)) {
+    held_[0] = range;
+    held_[1] = next;
+    held_count_ = with_simd_level([&](auto level) {
+      return SelectionKernels<level>::collect(values_, width_, maxima_.get(), codec_.values(range),
+                                              codec_.values(next), positions_.get());
+    });
+  }
+  if (std::ssize(members_) < held_count_) members_.resize(held_count_);
+  size_t count = 0;
+  for (const uint32_t position : std::span(positions_.get(), held_count_)) {
+    members_[count] = codec_.encode(values_[position], position);
+    count += range.contains(members_[count]);
+  }
+  return {members_.data(), count};
+}
+
+void CpuRow::build_histogram(const Binning& binning, KeyRange range) {
+  uint64_t* bins = bins_.get();
+  const int lowest = binning.lowest_bin();
+  std::fill(bins + (binning.probabilities() ? lowest - kBinsPerOctave : 0),
+            bins + (binning.top + 1) * kBinsPerOctave, 0);
+
+  if (range.last == last_usable_ && binning.kind != ScoreKind::kLargeLogits) {
+    with_simd_level([&](auto level) {
+      SelectionKernels<level>::add_to_histogram(values_, width_, binning, bins);
+    });
+  } else {
+    range.last = std::min(range.last, codec_.last_with(binning.values(lowest, lowest).low));
+
+    for (const SortKey sort_key : members(range)) {
+      const BinnedValue binned = binning.bin_of(codec_.value(sort_key));
+      bins[binned.bin] += binned.mantissa;
+    }
+  }
+  uint32_t multipliers[kBinsPerOctave];
+  for (int i = 0; i < kBinsPerOctave; ++i)
+    multipliers[i] = Binning::multiplier_within_octave(i, binning.probabilities());
+  Weight total = 0;
+  for (int depth = 0; depth < kOctaves; ++depth) {
+    const int octave = binning.top - depth;
+    uint64_t sum = 0;
+    for (int i = 0; i < kBinsPerOctave; ++i)
+      sum += bins[octave * kBinsPerOctave + i] * multipliers[i];
+    octave_prefixes_[depth] = total +=
+        sum << binning.left_shift(octave) >> binning.right_shift(octave);
+  }
+}
+
+BinHit CpuRow::find_bin(const Binning& binning, Weight target) const {
+  const int depth = std::lower_bound(octave_prefixes_, octave_prefixes_ + kOctaves - 1, target) -
+                    octave_prefixes_;
+  const int octave = binning.top - depth;
+  BinHit hit{.right_shift = binning.right_shift(octave),
+             .above = depth ? octave_prefixes_[depth - 1] : 0};
+  for (hit.bin = (octave + 1) * kBinsPerOctave - 1;; --hit.bin) {
+    hit.multiplier = binning.multiplier(hit.bin);
+    hit.least = binning.min_mantissa(hit.bin);
+    hit.mantissas = bins_[hit.bin];
+    if (hit.end() >= target || hit.bin % kBinsPerOctave == 0) return hit;
+    hit.before += hit.mantissas * hit.multiplier;
+  }
+}
+
+SearchResult CpuRow::locate(const Binning& binning, const Search& search) {
+  std::span<SortKey> sort_keys = members(search.range, search.next);
+  if (search.sorts()) {
+    const size_t count = std::min<size_t>(search.target, sort_keys.size());
+    if (sort_keys.size() > 2 * count) {
+      std::ranges::nth_element(sort_keys, sort_keys.begin() + count);
+      sort_keys = sort_keys.first(count);
+    }
+    with_simd_level([&](auto level) {
+      SelectionKernels<level>::sort(sort_keys.data(), std::ssize(sort_keys), count,
+                                    sorted_top_k_.sort_keys);
+    });
+    return {count == search.target ? sorted_top_k_.sort_keys[count - 1] : search.range.last, count,
+            true};
+  }
+  const auto measure = [&](SortKey sort_key) {
+    return search.measure(binning, codec_.value(sort_key));
+  };
+  uint64_t prefix = 0;
+  // Halve the ranks until they are in order, as equal values are from the start.
+  while (!std::ranges::is_sorted(sort_keys)) {
+    const size_t half = sort_keys.size() / 2;
+    std::ranges::nth_element(sort_keys, sort_keys.begin() + half);
+    uint64_t inclusive = prefix;
+    for (const SortKey sort_key : sort_keys.first(half)) inclusive += measure(sort_key);
+    sort_keys = search.reaches(inclusive) ? sort_keys.first(half) : sort_keys.subspan(half);
+    if (!search.reaches(inclusive)) prefix = inclusive;
+  }
+  for (const SortKey sort_key : sort_keys) {
+    if (search.reaches(prefix += measure(sort_key))) return {sort_key, prefix};
+  }
+  return {search.range.last, prefix};
+}
+
+}  // namespace ngramops::detail

@@ -1,0 +1,65 @@
+// Selection within one row, on one CPU thread. selection/search.h describes the members.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/cpu/serial_team.h"
+#include "selection/search.h"
+
+namespace ngramops::detail {
+
+/// Holds the scratch memory for rows of one width, and serves them one after another.
+class CpuRow {
+ public:
+  using Team = SerialTeam;
+
+  CpuRow(int64_t width, DType dtype, bool prefers_last = false);
+
+  const float* values() const { return values_; }
+  const KeyCodec<float>& codec() const { return codec_; }
+  static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
+
+  RowStats first_pass(const void* row, const FirstPassPlan& plan, bool estimates = false);
+
+  /// After a survey that `estimates`: the logits' weight in units of the best one's, within 2e-4,
+  /// or NaN.
+  double estimated_weight() const { return estimated_weight_; }
+  /// After a survey: the first `count` ranks are among these.
+  KeyRange candidates(int32_t count);
+  void build_histogram(const Binning& binning, KeyRange range);
+  Weight total() const { return octave_prefixes_[kOctaves - 1]; }
+  BinHitPair find_bins(const Binning& binning, Weight a, Weight b) const {
+    return {find_bin(binning, a), find_bin(binning, b)};
+  }
+  SearchResult locate(const Binning& binning, const Search& search);
+
+  SortedTopK& sorted_top_k() { return sorted_top_k_; }
+
+  /// The ranks in the range, in no order. They last until the next call.
+  std::span<SortKey> members(KeyRange range, KeyRange next = {});
+
+ private:
+  BinHit find_bin(const Binning& binning, Weight target) const;
+
+  int64_t width_, maxima_count_;
+  DType dtype_;
+  KeyCodec<float> codec_;
+  std::unique_ptr<float[]> widened_, maxima_;
+  std::unique_ptr<uint32_t[]> positions_;
+  std::unique_ptr<uint64_t[]> bins_;
+  std::vector<float> groups_;
+  std::vector<SortKey> members_;
+
+  const float* values_ = nullptr;
+  float best_ = 0;
+  double estimated_weight_ = 0;
+  SortKey last_usable_ = 0;
+  KeyRange held_[2];
+  int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
+  Weight octave_prefixes_[kOctaves];
+  SortedTopK sorted_top_k_;
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,186 @@
+#include "selection/cpu/row_simd.h"
+
+#include "core/cpu/streaming.h"
+#include "core/cpu/vectors.h"
+
+namespace ngramops::detail {
+namespace {
+
+constexpr int kParts = kTileColumns / kLanes;
+
+/// Calls `body(tile, first)` for each tile. The last one is a copy, padded with -inf.
+template <class Body>
+[[gnu::always_inline]] inline void for_each_tile(const float* values, int64_t count,
+                                                 const Body& body) {
+  int64_t first = 0;
+  for (; first + kTileSize <= count; first += kTileSize) body(values + first, first);
+  if (first == count) return;
+  float padded[kTileSize];
+  for (float& value : padded) value = -kInfinity;
+  __builtin_memcpy(padded, values + first, (count - first) * sizeof(float));
+  body(padded, first);
+}
+
+/// 2 to the power of `x`, within 1.1e-4, for `x` from -120 to 120.
+FloatVector rough_power(FloatVector x) {
+  using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
+  const FloatVector shifted = x + 0x1.8p23f;  // Its low bits are the nearest integer.
+  const FloatVector rest = x - (shifted - 0x1.8p23f);
+  FloatVector power = splat(0.05500893f);
+  for (const float term : {0.24221096f, 0.69328293f, 1.0f})
+    power = multiply_add(power, rest, splat(term));
+  return bit_cast<FloatVector>(bit_cast<Words>(power) + (bit_cast<Words>(shifted) << 23));
+}
+
+template <bool kSums>
+RowSummary summarize_as(const float* values, int64_t count, float origin, float factor,
+                        float* maxima) {
+  using DoubleVector [[gnu::vector_size(2 * kVectorBytes)]] = double;
+  uint32_t unordered = 0;
+  FloatVector best = splat(-kInfinity);
+  DoubleVector powers{};
+  const auto power = [&](FloatVector x) {
+    return rough_power(greater_of((x - origin) * factor, splat(-120)));
+  };
+  for_each_tile(values, count, [&](const float* tile, int64_t first) {
+    prefetch_ahead(tile, kTileSize * sizeof(float));
+    for (int part = 0; part < kParts; ++part) {
+      FloatVector even = splat(-kInfinity), odd = even, sum{};
+#pragma GCC unroll 8
+      for (int at = part * kLanes; at < kTileSize; at += 2 * kTileColumns) {
+        const FloatVector a = load_vector(tile + at), b = load_vector(tile + at + kTileColumns);
+        even = greater_of(a, even);
+        odd = greater_of(b, odd);
+        unordered |= lanes_unordered(a, b);
+        if (kSums) sum += power(a) + power(b);
+      }
+      store_vector(maxima + first / kTileColumns + part * kLanes, greater_of(even, odd));
+      best = greater_of(greater_of(even, odd), best);
+      if (kSums) powers += __builtin_convertvector(sum, DoubleVector);
+    }
+  });
+  RowSummary summary{best[0], unordered != 0, 0};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    summary.best = max_of(summary.best, best[lane]);
+    summary.powers += powers[lane];
+  }
+  return summary;
+}
+
+template <ScoreKind kKind>
+void add_to_histogram_as(const float* values, int64_t count, const Binning binning,
+                         uint64_t* bins) {
+  for_each_tile(values, count, [&](const float* tile, int64_t) {
+    uint32_t places[kTileSize], mantissas[kTileSize];
+    for (uint32_t i = 0; i < kTileSize; ++i) {
+      const BinnedValue binned = binning.bin_of<kKind>(tile[i], i % kBinsPerOctave);
+      places[i] = binned.bin;
+      mantissas[i] = binned.mantissa;
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < kTileSize; ++i) bins[places[i]] += mantissas[i];
+  });
+}
+
+}  // namespace
+
+template <SimdLevel Level>
+void SelectionKernels<Level>::widen(const void* source, DType dtype, int64_t count, float* target) {
+  FloatTypes::with(dtype,
+                   [&]<class T>(T) { convert_all(static_cast<const T*>(source), count, target); });
+}
+
+template <SimdLevel Level>
+float SelectionKernels<Level>::maximum(const Matrix& rows, int64_t r) {
+  float best = -kInfinity;
+  FloatTypes::with(rows.dtype, [&]<class T>(T) {
+    if (rows.width > 0)
+      best = to_float(value_of_key<T>(best_key<T>(rows.row<BitsOf<T>>(r), rows.width)));
+  });
+  return best;
+}
+
+template <SimdLevel Level>
+RowSummary SelectionKernels<Level>::summarize(const float* values, int64_t count, float origin,
+                                              float factor, float* maxima) {
+  return (factor != 0 ? summarize_as<true> : summarize_as<false>)(values, count, origin, factor,
+                                                                  maxima);
+}
+
+template <SimdLevel Level>
+void SelectionKernels<Level>::fold(const float* values, int64_t count, int64_t groups,
+                                   float* folded) {
+  for (int64_t group = 0; group < groups; group += kLanes) {
+    FloatVector top = splat(-kInfinity);
+    for (int64_t at = group; at < count; at += groups)
+      top = greater_of(load_vector(values + at), top);
+    store_vector(folded + group, top);
+  }
+}
+
+/// Bisects over the keys, which unlike partitioning has no branch to mispredict.
+template <SimdLevel Level>
+float SelectionKernels<Level>::kth_largest(const float* values, int64_t count, int64_t k) {
+  uint32_t key = 0;
+  for (uint32_t bit = 1u << 31; bit != 0; bit /= 2) {
+    const uint32_t last = min_of(key + bit - 1, key_of(-kInfinity));
+    const float bound = value_of_key<float>(last);
+    int32_t reaching = 0;
+    for (int64_t i = 0; i < count; ++i) reaching += values[i] >= bound;
+    key += reaching < k ? bit : 0;
+  }
+  return value_of_key<float>(key);
+}
+
+template <SimdLevel Level>
+int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, const float* maxima,
+                                         ValueRange a, ValueRange b, uint32_t* positions) {
+  const auto inside = [](FloatVector x, ValueRange range) {
+    return lanes_not_below(x, splat(range.low)) & lanes_not_below(splat(range.high), x);
+  };
+  int64_t found = 0;
+  for_each_tile(values, count, [&](const float* tile, int64_t first) {
+    uint32_t columns = 0;
+    for (int part = 0; part < kParts; ++part) {
+      const FloatVector tops = load_vector(maxima + first / kTileColumns + part * kLanes);
+      columns |= lanes_not_below(tops, splat(a.low)) | lanes_not_below(tops, splat(b.low));
+    }
+    if (columns == 0) return;
+    for (int word = 0; word < kTileSize; word += 64) {
+      uint64_t hits = 0;
+#pragma GCC unroll 16
+      for (int at = 0; at < 64; at += kLanes) {
+        const FloatVector x = load_vector(tile + word + at);
+        hits |= uint64_t{inside(x, a) | inside(x, b)} << at;
+      }
+      for (; hits != 0; hits &= hits - 1) {
+        const int64_t position = first + word + __builtin_ctzll(hits);
+        if (position < count) positions[found++] = static_cast<uint32_t>(position);
+      }
+    }
+  });
+  return found;
+}
+
+template <SimdLevel Level>
+void SelectionKernels<Level>::sort(const SortKey* sort_keys, int64_t count, int64_t wanted,
+                                   SortKey* sorted) {
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t place = 0;
+    for (int64_t j = 0; j < count; ++j)
+      place += static_cast<int64_t>(sort_keys[j] - sort_keys[i]) < 0;
+    if (place < wanted) sorted[place] = sort_keys[i];
+  }
+}
+
+template <SimdLevel Level>
+void SelectionKernels<Level>::add_to_histogram(const float* values, int64_t count,
+                                               const Binning& binning, uint64_t* bins) {
+  binning.kind == ScoreKind::kProbabilities
+      ? add_to_histogram_as<ScoreKind::kProbabilities>(values, count, binning, bins)
+      : add_to_histogram_as<ScoreKind::kLogits>(values, count, binning, bins);
+}
+
+template struct SelectionKernels<kCompiledLevel>;
+
+}  // namespace ngramops::detail

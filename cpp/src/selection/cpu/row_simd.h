@@ -1,0 +1,50 @@
+// The vectorised loops of CpuRow.
+#pragma once
+
+#include "core/cpu/simd.h"
+#include "selection/row_maximum.h"
+#include "selection/weights.h"
+
+namespace ngramops::detail {
+
+/// A row is cut into tiles of 16 x 16 values, and each column of a tile has one maximum.
+inline constexpr int kTileColumns = 16;
+inline constexpr int kTileSize = 256;
+
+struct RowSummary {
+  float best;  ///< Ignoring NaN.
+  bool has_nan;
+  double powers;
+};
+
+template <SimdLevel Level>
+struct SelectionKernels {
+  static void widen(const void* source, DType dtype, int64_t count, float* target);
+
+  /// NaN if a value is.
+  static float maximum(const Matrix& rows, int64_t r);
+
+  /// Writes the maxima, which ignore NaN. Unless `factor` is 0, it also sums 2 to the power of each
+  /// `(value - origin) * factor`, within 2e-4 if the greatest of those is between -60 and 60.
+  static RowSummary summarize(const float* values, int64_t count, float origin, float factor,
+                              float* maxima);
+
+  /// Writes the maxima of every `groups`th value. Both counts are multiples of kTileColumns.
+  static void fold(const float* values, int64_t count, int64_t groups, float* folded);
+
+  /// The kth largest of a few values, none of them NaN. `count` is a multiple of kTileColumns.
+  static float kth_largest(const float* values, int64_t count, int64_t k);
+
+  /// Writes the positions of the values that either range may hold, and returns their number.
+  static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
+                         ValueRange b, uint32_t* positions);
+
+  /// Writes the least `wanted` of a few distinct ranks, in order.
+  static void sort(const SortKey* sort_keys, int64_t count, int64_t wanted, SortKey* sorted);
+
+  /// Adds every value's mantissa to its bin. Not for ScoreKind::kLargeLogits.
+  static void add_to_histogram(const float* values, int64_t count, const Binning& binning,
+                               uint64_t* bins);
+};
+
+}  // namespace ngramops::detail

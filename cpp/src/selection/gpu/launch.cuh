@@ -1,0 +1,46 @@
+// Launches a kernel that selects within rows.
+#pragma once
+
+#include "selection/gpu/cluster_row.cuh"
+
+namespace ngramops::detail {
+
+template <class Args>
+struct SelectionLaunch {
+  Args args;
+  SliceGrid grid;
+};
+
+/// What a kernel with tags may have in static shared memory, beside that of its slice.
+inline constexpr int kOwnStaticBytes = 7 * 1024;
+
+inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width, DType dtype,
+                                bool probabilities = false) {
+  const cuda::DeviceFacts facts = cuda::device_facts(stream);
+  const SliceGrid grid =
+      plan_slices(rows, width, dtype_size(dtype), facts.multiprocessors, facts.max_cluster);
+  if (!probabilities || dtype != DType::kFloat32) return grid;
+  constexpr int kDriverBytes = 1024;  // For each block.
+  const int room = facts.shared_bytes - kDriverBytes - kOwnStaticBytes -
+                   ThreadSlice<float>::static_bytes() - sizeof(SelectionMemory);
+  return plan_tags(grid, width, room, facts.max_cluster);
+}
+
+/// Launches one cluster a row. `kOneBlockPerSm` is for when each block has a multiprocessor to
+/// itself.
+template <auto Kernel, auto kOneBlockPerSm, class Args>
+void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType dtype,
+                      const SliceGrid& grid) {
+  const cuda::DeviceFacts facts = cuda::device_facts(stream);
+  const int bytes = sizeof(SelectionMemory) + grid.shared_bytes(dtype_size(dtype));
+  cuda::Geometry geometry{rows * grid.cluster, kSelectThreads, bytes, grid.cluster};
+  const SelectionLaunch<Args> packed{args, grid};
+  const bool two_fit = 2 * bytes < facts.shared_bytes;
+  if (two_fit && geometry.blocks > facts.multiprocessors)
+    return cuda::launch<Kernel>(stream, geometry, packed);
+  geometry.shared_bytes =
+      max_of(bytes, facts.shared_bytes / 2);  // So that no two are put together.
+  cuda::launch<kOneBlockPerSm>(stream, geometry, packed);
+}
+
+}  // namespace ngramops::detail

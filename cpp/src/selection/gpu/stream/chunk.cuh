@@ -1,0 +1,258 @@
+// Streaming a row of floats through a warp's registers.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "core/gpu/collectives.cuh"
+#include "selection/gpu/geometry.h"
+#include "selection/sort_keys.h"
+
+namespace ngramops::detail {
+
+/// Of each float in the two words; NaN if either is.
+template <class T>
+__device__ __forceinline__ uint32_t packed_max(uint32_t a, uint32_t b) {
+  uint32_t larger;
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  } else {
+    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  }
+  return larger;
+}
+
+template <class T>
+__device__ __forceinline__ T max_or_nan(T a, T b) {
+  return from_bits<T>(packed_max<T>(bit_cast<BitsOf<T>>(a), bit_cast<BitsOf<T>>(b)));
+}
+
+/// The least range that holds the same values of `T`.
+template <class T>
+__device__ __forceinline__ ValueRange rounded_inward(ValueRange range) {
+  if constexpr (std::is_same_v<T, Float16>)
+    return {__float2half_ru(range.low), __float2half_rd(range.high)};
+  else if constexpr (std::is_same_v<T, BFloat16>)
+    return {__float2bfloat16_ru(range.low), __float2bfloat16_rd(range.high)};
+  else
+    return range;
+}
+
+/// A lane's part of 2 KiB of a row: four 16-byte packs, a warp's width apart.
+template <class T>
+struct Chunk {
+  static constexpr int kPerWord = 4 / sizeof(T), kPerPack = 16 / sizeof(T);
+  static constexpr int kPacks = kChunkBytes / 16, kWords = kChunkBytes / 4;
+  static constexpr int kSize = kChunkBytes / sizeof(T), kWarpSpan = cuda::kWarpSize * kSize;
+  static constexpr uint32_t kMasked = (kSignBit<T> | kInfinityBits<T>)*(kPerWord > 1 ? 0x10001 : 1);
+
+  uint32_t words[kWords];
+
+  /// Of element `i` from the lane's first.
+  __device__ static uint32_t offset(uint32_t i) {
+    return i / kPerPack * (cuda::kWarpSize * kPerPack) + i % kPerPack;
+  }
+
+  /// `i` must be known at compile time, or the chunk moves to local memory.
+  __device__ float operator[](int i) const {
+    const uint32_t word = words[i / kPerWord];
+    if constexpr (std::is_same_v<T, BFloat16>)
+      return bit_cast<float>(i % 2 ? word & 0xffff0000 : word << 16);
+    else
+      return to_float(from_bits<T>(word >> 16 * (i % kPerWord)));
+  }
+
+  /// NaN if any element is.
+  __device__ T max(int count = kWords) const {
+    uint32_t even = words[0], odd = words[1];
+#pragma unroll
+    for (int w = 2; w < count; w += 2) {
+      even = packed_max<T>(even, words[w]);
+      odd = packed_max<T>(odd, words[w + 1]);
+    }
+    even = packed_max<T>(even, odd);
+    return from_bits<T>(kPerWord > 1 ? packed_max<T>(even, even >> 16) : even);
+  }
+
+  __device__ bool all_equal() const {
+    if (words[0] != words[kWords - 1]) return false;
+    uint32_t differing = kPerWord > 1 ? (words[0] ^ words[0] >> 16) & 0xffff : 0;
+#pragma unroll
+    for (int w = 1; w < kWords - 1; ++w) differing |= words[w] ^ words[0];
+    return differing == 0;
+  }
+
+  /// One bit for each element of the range, whose bounds must be values of `T`, and perhaps for
+  /// others. A NaN passes, and a bound that is NaN stops nothing.
+  __device__ uint32_t hits(ValueRange range) const {
+    uint32_t bits = 0;
+    if constexpr (kPerWord == 1) {
+      // A GPU adds floats twice as fast as it compares them. Its NaNs have no sign, so they pass.
+      const float middle = range.low / 2 + range.high / 2;
+      const float reach = fmaxf(range.high - middle, middle - range.low);
+#pragma unroll
+      for (int i = kSize - 1; i >= 0; --i)
+        bits = __funnelshift_l(bit_cast<uint32_t>(reach - fabsf((*this)[i] - middle)), bits, 1);
+      bits ^= (1u << kSize) - 1;
+    } else {
+      const Pair low = twice(range.low), high = twice(range.high);
+#pragma unroll
+      for (int w = 0; w < kWords; ++w) {
+        bits |= __hgeu2_mask(pair_of(words[w]), low) & __hleu2_mask(pair_of(words[w]), high) &
+                0x10001u << w;
+      }
+    }
+    return bits;
+  }
+
+  /// Bit `i` says whether element `i` equals `value`, a value of `T`.
+  __device__ uint32_t equal(float value) const {
+    uint32_t bits = 0;
+    if constexpr (kPerWord == 1) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) {
+        if ((*this)[i] == value) bits |= 1u << i;
+      }
+    } else {
+      uint32_t halves[2] = {};  // Even elements in their low 16 bits, odd ones in the high.
+#pragma unroll
+      for (int w = 0; w < kWords; ++w)
+        halves[w / 8] |= __heq2_mask(pair_of(words[w]), twice(value)) & 0x20001u << 2 * (w % 8);
+      bits = __byte_perm(halves[0], halves[1], 0x5410) | __byte_perm(halves[0], halves[1], 0x7632);
+    }
+    return bits;
+  }
+
+  /// The element that a bit of `hits` stands for.
+  __device__ static uint32_t index_of_hit(uint32_t bit) {
+    return bit % kWords * kPerWord + bit / kWords;
+  }
+
+  /// Stores -inf over the elements that rank after `last`. `first` is the chunk's position.
+  __device__ void mask_after(uint32_t first, const KeyCodec<T>& codec, SortKey last) {
+    const uint32_t last_tie = codec.position(last);
+    const float cut = codec.value(last), above = codec.value(last - codec.mask() - 1);
+    if (first > last_tie || first + offset(kSize - 1) <= last_tie) {
+      return mask_below(first > last_tie ? above : cut);
+    }
+    const Chunk given = *this;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      const uint32_t mine = kPerWord > 1 ? 0xffffu << 16 * (i % 2) : ~0u;
+      uint32_t& word = words[i / kPerWord];
+      if (!(given[i] >= (first + offset(i) <= last_tie ? cut : above)))
+        word = (word & ~mine) | (kMasked & mine);
+    }
+  }
+
+ private:
+  using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
+
+  /// Stores -inf over every element that is not at least `least`, a value of `T` or NaN.
+  __device__ void mask_below(float least) {
+#pragma unroll
+    for (uint32_t& word : words) {
+      uint32_t kept;
+      if constexpr (kPerWord == 1)
+        kept = bit_cast<float>(word) >= least ? ~0u : 0;
+      else
+        kept = __hge2_mask(pair_of(word), twice(least));
+      word = (word & kept) | (kMasked & ~kept);
+    }
+  }
+
+  __device__ static Pair pair_of(uint32_t word) { return reinterpret_cast<const Pair&>(word); }
+  __device__ static Pair twice(float value) {
+    if constexpr (std::is_same_v<T, BFloat16>)
+      return pair_of(__byte_perm(bit_cast<uint32_t>(value), 0, 0x3232));
+    else
+      return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
+  }
+};
+
+/// Positions count from the 16-byte boundary at or before the row, so packs are aligned. Nothing
+/// outside the row is read: it appears as -inf.
+template <class T>
+struct ChunkedRow {
+  using ChunkT = Chunk<T>;
+
+  uint32_t begin, end;
+  const T* base;
+  int64_t step;  ///< Between elements. Any other than 1 is read an element at a time.
+
+  __device__ ChunkedRow(const T* row, int64_t width, int64_t element_step = 1)
+      : begin(element_step == 1 ? misalignment(row) : 0),
+        end(begin + static_cast<uint32_t>(width)),
+        base(row - begin),
+        step(element_step) {}
+
+  __device__ ChunkedRow(uint32_t first, uint32_t past, const T* origin, int64_t element_step)
+      : begin(first), end(past), base(origin), step(element_step) {}
+
+  __device__ bool contains(uint32_t position) const { return position >= begin && position < end; }
+  __device__ T at(uint32_t position) const { return base[position * step]; }
+
+  __device__ bool contains_run(uint32_t first, uint32_t count) const {
+    return step == 1 && first >= begin && first + count <= end;
+  }
+  __device__ bool contains_chunk(uint32_t first) const {
+    return contains_run(first, ChunkT::offset(ChunkT::kSize - 1) + 1);
+  }
+
+  /// `first` is the position of the lane's first element. Loads its first `Packs` packs.
+  template <int Packs = ChunkT::kPacks>
+  __device__ ChunkT load(uint32_t first) const {
+    Pack<uint4, ChunkT::kPacks> packs;
+    const auto* source = reinterpret_cast<const uint4*>(base + first);
+    if (contains_chunk(first)) [[likely]] {
+#pragma unroll
+      for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
+      return bit_cast<ChunkT>(packs);
+    }
+    uint32_t partial = 0;
+#pragma unroll
+    for (int p = 0; p < Packs; ++p) {
+      const uint32_t start = first + ChunkT::offset(p * ChunkT::kPerPack);
+      packs.at[p] = {ChunkT::kMasked, ChunkT::kMasked, ChunkT::kMasked, ChunkT::kMasked};
+      if (contains_run(start, ChunkT::kPerPack))
+        packs.at[p] = source[p * cuda::kWarpSize];
+      else if (start < end)
+        partial |= 1 << p;
+    }
+    for (; partial != 0; partial &= partial - 1) {
+      const int which = lowest_bit(partial);
+      const uint4 pack = load_partial(first + ChunkT::offset(which * ChunkT::kPerPack));
+#pragma unroll
+      for (int p = 0; p < Packs; ++p) {
+        if (p == which) packs.at[p] = pack;
+      }
+    }
+    return bit_cast<ChunkT>(packs);
+  }
+
+  /// Asks L2 for that many elements: by default, the warp's chunks. Lane 0 must be among the
+  /// callers.
+  __device__ void prefetch(uint32_t first, uint32_t count = ChunkT::kWarpSpan) const {
+#if __CUDA_ARCH__ >= 900
+    const uint32_t from = max_of(first, round_up<uint32_t>(begin, ChunkT::kPerPack));
+    const uint32_t to = min_of(first + count, end / ChunkT::kPerPack * ChunkT::kPerPack);
+    if (cuda::lane_id() != 0 || step != 1 || from >= to) return;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(base + from),
+                 "r"((to - from) * uint32_t{sizeof(T)}));
+#endif
+  }
+
+ private:
+  __device__ uint4 load_partial(uint32_t start) const {
+    Pack<T> pack;
+#pragma unroll
+    for (int i = 0; i < ChunkT::kPerPack; ++i) {
+      pack.at[i] = contains(start + i) ? at(start + i) : negative_infinity<T>();
+    }
+    return bit_cast<uint4>(pack);
+  }
+};
+
+}  // namespace ngramops::detail

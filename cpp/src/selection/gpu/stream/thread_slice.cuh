@@ -1,0 +1,301 @@
+// A thread's share of a row. The first pass notes the maximum of each of its chunks, or of each
+// few, so that later passes read only the chunks that can matter.
+#pragma once
+
+#include "core/gpu/launch.cuh"
+#include "selection/gpu/stream/chunk_tags.cuh"
+
+namespace ngramops::detail {
+
+enum class RowKind {
+  kPlain,
+  kStrided,  ///< Its step may be other than 1.
+  kTagged,   ///< Float32 probabilities, whose ChunkTags the first pass keeps.
+};
+
+/// Whole warps call `for_each_chunk`, `visit` and `visit_values`.
+template <class T, RowKind Kind = RowKind::kPlain>
+class ThreadSlice {
+ public:
+  using Element = T;
+  using ChunkT = Chunk<T>;
+
+  static constexpr int static_bytes() { return sizeof(Saved); }
+
+  /// For one thread. The notes go at that offset in dynamic shared memory, and then the tags.
+  __device__ static void init(const ChunkedRow<T>& row, bool prefers_last, const SliceGrid& grid,
+                              int maxima_offset) {
+    saved().shape = {row.base,
+                     row.step,
+                     row.begin,
+                     row.end,
+                     {row.end, prefers_last},
+                     grid.maxima_shift,
+                     maxima_offset,
+                     maxima_offset + grid.maxima * kSelectThreads * int{sizeof(T)}};
+  }
+
+  /// Read anew from shared memory by each phase, so that nothing stays in registers between them.
+  /// Neighbouring chunks go to different blocks, so that each sees a like sample of the row.
+  __device__ ThreadSlice()
+      : row(saved().shape.begin, saved().shape.end, saved().shape.base,
+            Kind == RowKind::kStrided ? saved().shape.step : 1),
+        codec(saved().shape.codec),
+        first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * ChunkT::kWarpSpan +
+               cuda::lane_id() * ChunkT::kPerPack),
+        stride_bits_(lowest_bit(cuda::cluster_size() * kSelectThreads * ChunkT::kSize)),
+        maxima_shift_(saved().shape.maxima_shift),
+        chunk_maxima_(
+            reinterpret_cast<T*>(cuda::dynamic_shared<char>() + saved().shape.maxima_offset) +
+            threadIdx.x) {
+    __builtin_assume(__isGlobal(row.base));
+  }
+
+  const ChunkedRow<T> row;
+  const KeyCodec<T> codec;
+
+  __device__ int steps() const {
+    return first_ < row.end ? ((row.end - 1 - first_) >> stride_bits_) + 1 : 0;
+  }
+  /// No thread of the cluster has more steps.
+  __device__ uint32_t max_steps() const { return (row.end >> stride_bits_) + 1; }
+  __device__ uint32_t first_of(int step) const { return first_ + (step << stride_bits_); }
+
+  /// The maximum of at least that step's chunk.
+  __device__ T chunk_max(int step) const {
+    return chunk_maxima_[(step >> maxima_shift_) * kSelectThreads];
+  }
+
+  struct Scanned {
+    T best;
+    uint32_t mixed;
+  };
+
+  /// The first pass, from the first step's chunk on. Calls `body(chunk, all_equal)`. Its result
+  /// must go to `end_scan`. A `kOneBlockPerSm` block has too few warps to hide its loads, and the
+  /// registers to keep one ahead.
+  template <bool kOneBlockPerSm, class Body>
+  __device__ Scanned scan(ChunkT next, const Body& body) const {
+    uint32_t mixed = 0;
+    T best = negative_infinity<T>();
+    NGRAMOPS_NO_UNROLL
+    for (int step = 0; step < steps(); ++step) {
+      if (!kOneBlockPerSm && step > 0) next = row.load(first_of(step));
+      const ChunkT chunk = next;
+      if (kOneBlockPerSm && step + 1 < steps()) {
+        next = row.load(first_of(step + 1));
+        if (step + 2 < steps()) row.prefetch(first_of(step + 2));
+      }
+      T top = chunk.max();
+      bool all_equal = chunk.all_equal() && row.contains_chunk(first_of(step));
+      if constexpr (Kind == RowKind::kTagged) tags(step) = ChunkTags::of(chunk);
+      body(chunk, all_equal);
+      const int slot = step >> maxima_shift_;
+      if (step != slot << maxima_shift_) {
+        all_equal &= key_of(chunk_max(step)) == key_of(top);
+        top = max_or_nan(top, chunk_max(step));
+      }
+      chunk_maxima_[slot * kSelectThreads] = top;
+      mixed |= uint32_t{!all_equal} << slot;
+      best = max_or_nan(best, top);
+    }
+    return {best, mixed};
+  }
+
+  /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
+  __device__ static T end_scan(Scanned scanned) {
+    saved().mixed[threadIdx.x] = scanned.mixed;
+    return scanned.best;
+  }
+
+  /// The high 16 bits of the key of this thread's `n`th best note; all ones if it has fewer.
+  __device__ uint32_t nth_best_maximum(int n) const {
+    if (n > maxima()) return 0xffff;
+    uint32_t from = 0;
+    for (int i = 0; i < n; ++i) {
+      uint32_t least = ~0u;
+      for (int slot = 0; slot < maxima(); ++slot) {
+        const uint32_t tag =
+            key_of(chunk_maxima_[slot * kSelectThreads]) >> (8 * sizeof(T) - 16) << 8 | slot;
+        if (tag >= from) least = min_of(least, tag);
+      }
+      from = least + 1;
+    }
+    return (from - 1) >> 8;
+  }
+
+  /// Calls `body(first, all_equal, maximum)` for each chunk whose maximum may pass
+  /// `wanted`. Lanes skip on their own, so a warp takes only as many turns as its busiest lane.
+  template <class Wanted, class Body>
+  __device__ void for_each_chunk(const Wanted& wanted, const Body& body) const {
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t from = 0; from < max_steps(); from += kFlags)
+      for_each_flagged(flag_steps(wanted, from), from, body);
+  }
+
+  /// Loads the chunks that reach `least`. Each must have a note of its own: noting it anew changes
+  /// nothing, but keeps ptxas from dropping the load.
+  __device__ void read_again(float least) const {
+    for_each_chunk([&](float top) { return top >= least; },
+                   [&](uint32_t first, bool all_equal, T) {
+                     if (!all_equal)
+                       chunk_maxima_[(first >> stride_bits_) * kSelectThreads] =
+                           row.load(first).max();
+                   });
+  }
+
+  /// Calls `sink(value, position, count)` for the elements of either range. `count` is 1, or a
+  /// whole chunk of equal values, which is not even loaded.
+  template <class Sink>
+  __device__ void visit(KeyRange a, KeyRange b, const Sink& sink) const {
+    const auto takes_whole = [&](T value, uint32_t first) {
+      const KeyRange span = span_of(value, first);
+      if (!a.covers(span) && !b.covers(span))
+        return a.intersect(span).empty() && b.intersect(span).empty();
+      sink(value, first, int{ChunkT::kSize});
+      return true;
+    };
+    for_each_hit(codec.values(a), codec.values(b), takes_whole, [&](uint32_t position) {
+      if (!row.contains(position)) return;
+      const T value = row.at(position);
+      const SortKey sort_key = codec.encode(value, position);
+      if (a.contains(sort_key) | b.contains(sort_key)) sink(value, position, 1);
+    });
+  }
+
+  /// Calls `sink(value, position)` for the elements of either range, whose bounds are values of T,
+  /// and seldom for others.
+  template <class Sink>
+  __device__ void visit_values(ValueRange a, ValueRange b, const Sink& sink) const {
+    const auto read = [&](uint32_t position) {
+      const bool inside = row.contains(position);
+      const T value = row.at(inside ? position : row.begin);
+      const bool in_b = !b.empty() && b.contains(to_float(value));
+      // Only tags let many others through. Without the test, `sink` need not wait for the load.
+      if (inside & ((Kind != RowKind::kTagged) | a.contains(to_float(value)) | in_b))
+        sink(value, position);
+    };
+    for_each_hit(a, b, [](T, uint32_t) { return false; }, read);
+  }
+
+  /// Of a uniform chunk.
+  __device__ KeyRange span_of(T value, uint32_t position) const {
+    const SortKey a = codec.encode(value, position),
+                  b = codec.encode(value, position + ChunkT::offset(ChunkT::kSize - 1));
+    return {min_of(a, b), max_of(a, b)};
+  }
+
+ private:
+  static constexpr int kFlags = 32;
+
+  struct Saved {
+    struct {
+      const T* base;
+      int64_t step;
+      uint32_t begin, end;
+      KeyCodec<T> codec;
+      int maxima_shift, maxima_offset, tags_offset;
+    } shape;
+    uint32_t mixed[kSelectThreads];  ///< A bit for each note whose elements are not all equal.
+  };
+
+  __device__ static Saved& saved() {
+    __shared__ Saved memory;
+    return memory;
+  }
+  __device__ int maxima() const { return (steps() + (1 << maxima_shift_) - 1) >> maxima_shift_; }
+  __device__ static ChunkTags& tags(int step) {
+    char* const all = cuda::dynamic_shared<char>() + saved().shape.tags_offset;
+    return reinterpret_cast<ChunkTags*>(all)[step * kSelectThreads + threadIdx.x];
+  }
+
+  /// A bit for each of kFlags steps `from` that one, which is set if its note passes `wanted`.
+  template <class Wanted>
+  __device__ uint32_t flag_steps(const Wanted& wanted, int from) const {
+    uint32_t flagged = 0;
+    NGRAMOPS_NO_UNROLL
+    for (int i = min_of(steps() - from, int{kFlags}) - 1; i >= 0; --i)
+      flagged = 2 * flagged + wanted(to_float(chunk_max(from + i)));
+    return flagged;
+  }
+
+  /// As `for_each_chunk`, for the steps that `flag_steps` gave.
+  ///
+  /// ptxas 13.0 makes a loop that uses an atomic's result yield to other lanes, unless it is in a
+  /// const member function. Without the vote here, those lanes would not wait for it again.
+  template <class Body>
+  __device__ void for_each_flagged(uint32_t flagged, int from, const Body& body) const {
+    const uint32_t mixed = saved().mixed[threadIdx.x];
+    while (__any_sync(cuda::kAllLanes, flagged != 0)) {
+      if (flagged == 0) continue;
+      // The last to be read are likeliest to be cached.
+      const int step = from + take_highest(flagged);
+      body(first_of(step), !(mixed >> (step >> maxima_shift_) & 1), chunk_max(step));
+    }
+  }
+
+  /// Calls `read(position)` for the elements of either range, and for some other positions, which
+  /// may be outside the row. It skips a chunk of one value if `takes_whole(value, first)`.
+  template <class TakesWhole, class Read>
+  __device__ void for_each_hit(ValueRange a, ValueRange b, const TakesWhole& takes_whole,
+                               const Read& read) const {
+    const auto wanted = [&](float top) { return !(top < a.low) | (!b.empty() & !(top < b.low)); };
+    const auto read_chunk = [&](uint32_t first, bool all_equal, T top) {
+      if (all_equal && takes_whole(top, first)) return;
+      const ChunkT chunk = row.load(first);
+      uint32_t hits = chunk.hits(a);
+      if (!b.empty()) hits |= chunk.hits(b);
+      while (hits != 0) read(first + ChunkT::offset(ChunkT::index_of_hit(take_highest(hits))));
+    };
+    if constexpr (Kind == RowKind::kTagged) {
+      for_each_flagged(
+          read_tag_matches(flag_steps(wanted, 0), TagFilter(a, b.empty() ? a : b), read), 0,
+          read_chunk);
+    } else {
+      for_each_chunk(wanted, read_chunk);
+    }
+  }
+
+  /// Calls `read(position)` for the elements of the `flagged` steps that pass the sieve. Returns
+  /// the steps where so many pass that it is better to read the chunk.
+  template <class Read>
+  __device__ uint32_t read_tag_matches(uint32_t flagged, const TagFilter& filter,
+                                       const Read& read) const {
+    constexpr int kMaxHits = 3;
+    const ChunkTags* const mine = &tags(0);
+    uint32_t matched = 0, crowded = 0;
+    // All that passes is asked for first, so that the waits overlap.
+    while (flagged != 0) {
+      const int step = take_highest(flagged);
+      const ChunkTags marks = filter.marks(mine[step * kSelectThreads]);
+      const T* const first = row.base + first_of(step);
+      const bool inside = row.contains_chunk(first_of(step));
+#pragma unroll
+      for (int p = 0; p < ChunkT::kPacks; ++p) {
+        if ((marks.words[p] != 0) & inside) prefetch(first + ChunkT::offset(p * ChunkT::kPerPack));
+      }
+      if (marks.any()) matched |= 1u << step;
+    }
+    while (__any_sync(cuda::kAllLanes, matched != 0)) {
+      if (matched == 0) continue;
+      const int step = take_highest(matched);
+      uint32_t hits = TagFilter::hits(filter.marks(mine[step * kSelectThreads]));
+      if (__popc(hits) > kMaxHits) crowded |= 1u << step, hits = 0;
+      while (hits != 0) read(first_of(step) + TagFilter::offset_of_hit(take_highest(hits)));
+    }
+    return crowded;
+  }
+
+  /// Clears that bit, and returns its index.
+  __device__ static int take_highest(uint32_t& bits) {
+    const int index = 31 - __clz(bits);
+    bits ^= 1u << index;
+    return index;
+  }
+
+  const uint32_t first_;
+  const int stride_bits_, maxima_shift_;
+  T* const chunk_maxima_;
+};
+
+}  // namespace ngramops::detail
