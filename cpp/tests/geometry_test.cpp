@@ -39,8 +39,8 @@ TEST(Geometry, MaskTilesCoverTheVocabularyAndFitTheirScratch) {
     for (const int64_t vocab : kExtents) {
       for (const int64_t largest : {int64_t{4096}, detail::kMaxTile}) {
         for (const int64_t edited : {int64_t{0}, vocab}) {
-          const detail::LaunchHints appetite{.largest_tile = largest, .logits_edited = edited};
-          const detail::TileGrid grid = detail::plan_tiles(batch, vocab, appetite, 528);
+          const detail::LaunchHints hints{.largest_tile = largest, .logits_edited = edited};
+          const detail::TileGrid grid = detail::plan_tiles(batch, vocab, hints, 528);
           EXPECT_TRUE(covers(grid.tiles, grid.tile_size, vocab));
           EXPECT_LE(grid.tile_size, largest);
           EXPECT_EQ(grid.tile_size % 64, 0);
@@ -52,8 +52,8 @@ TEST(Geometry, MaskTilesCoverTheVocabularyAndFitTheirScratch) {
 
 TEST(Geometry, MaskRowsAreCutOnlyForSmallBatchesWithManyEdits) {
   const auto tiles = [](int64_t batch, int64_t edited) {
-    const detail::LaunchHints appetite{.largest_tile = detail::kMaxTile, .logits_edited = edited};
-    return detail::plan_tiles(batch, 151936, appetite, 528).tiles;
+    const detail::LaunchHints hints{.largest_tile = detail::kMaxTile, .logits_edited = edited};
+    return detail::plan_tiles(batch, 151936, hints, 528).tiles;
   };
   EXPECT_GT(tiles(1, 151936), 8);
   EXPECT_EQ(tiles(1, 100), 1);

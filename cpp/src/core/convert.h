@@ -26,9 +26,7 @@ NGRAMOPS_HOST_DEVICE float to_float(Float8E5M2 x) {
 
 NGRAMOPS_HOST_DEVICE float to_float(Float8E4M3 x) {
 #if __CUDA_ARCH__ >= 890
-  uint32_t halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(x.bits)));
-  return to_float(from_bits<Float16>(halves));
+  return to_float(from_bits<Float16>(cuda::halves_from_e4m3(x.bits)));
 #else
   // The same bits in a float16 are 2^8 times too small, subnormals included.
   const uint32_t magnitude = x.bits & 0x7fu;
@@ -51,13 +49,7 @@ NGRAMOPS_HOST_DEVICE float to_float(Integer x) {
 template <int MantissaBits, int Bias, uint32_t Largest>
 NGRAMOPS_HOST_DEVICE uint8_t saturate_to_float8(float x) {
 #if __CUDA_ARCH__ >= 890
-  uint16_t pair;
-  if constexpr (MantissaBits == 3) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
-  }
-  return static_cast<uint8_t>(pair);
+  return static_cast<uint8_t>(MantissaBits == 3 ? cuda::round_to_e4m3(x) : cuda::round_to_e5m2(x));
 #else
   constexpr int kDropped = 23 - MantissaBits;
   constexpr uint32_t kRebias = (127 - Bias) << 23;
@@ -87,9 +79,7 @@ template <class To>
 NGRAMOPS_HOST_DEVICE To saturate_to_integer(float x) {
   if constexpr (sizeof(To) == 1) {
 #ifdef __CUDA_ARCH__
-    int32_t rounded;
-    asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(rounded) : "f"(x));
-    return static_cast<To>(rounded);
+    return static_cast<To>(cuda::round_to_int8(x));
 #else
     // Adding 1.5 * 2^23 leaves the nearest even integer in the low bits.
     const float bounded = x != x ? 0.0f : clamp_to(x, -128.0f, 127.0f);

@@ -46,9 +46,7 @@ NGRAMOPS_HOST_DEVICE float to_float(BFloat16 x) { return bit_cast<float>(uint32_
 
 NGRAMOPS_HOST_DEVICE float to_float(Float16 x) {
 #ifdef __CUDA_ARCH__
-  float wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
+  return cuda::float_from_half(x.bits);
 #else
   const uint32_t magnitude = x.bits & 0x7fffu;
   const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 224u << 23 : 112u << 23);
@@ -64,18 +62,14 @@ NGRAMOPS_HOST_DEVICE T from_float(float x) {
     return x != x ? bit_cast<float>(0x7fffffffu) : x;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
 #if __CUDA_ARCH__ >= 800
-    T narrow;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-    return narrow;
+    return {cuda::round_to_bfloat16(x)};
 #else
     const auto bits = bit_cast<uint32_t>(x);
     return from_bits<T>(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 #endif
   } else {
 #ifdef __CUDA_ARCH__
-    T narrow;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-    return narrow;
+    return {cuda::round_to_half(x)};
 #else
     const auto bits = bit_cast<uint32_t>(x);
     const uint32_t magnitude = bits & 0x7fffffff;

@@ -36,7 +36,7 @@ void run_cpu(const ForEachTeam<Body>& args) {
   });
 }
 
-/// Defined in cuda/for_each.cuh, and instantiated by the family that has the functor.
+/// Defined in gpu/for_each.cuh, and instantiated by the family that has the functor.
 template <class Body>
 void run_cuda(const ForEach<Body>& args, cuda::Stream stream);
 template <class Body>

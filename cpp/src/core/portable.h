@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/gpu/intrinsics.h"
+
 // Always inlined: a copy emitted by an AVX-512 file could otherwise be linked into baseline code.
 #ifdef __CUDACC__
 #define NGRAMOPS_HOST_DEVICE __host__ __device__ __forceinline__
@@ -100,7 +102,7 @@ NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
 /// Asks the cache (on a GPU, L2) for the line at `address`.
 NGRAMOPS_HOST_DEVICE void prefetch(const void* address) {
 #ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  cuda::prefetch_line(address);
 #else
   __builtin_prefetch(address);
 #endif

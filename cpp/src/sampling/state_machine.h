@@ -9,7 +9,7 @@
 
 namespace ngramops::detail {
 
-/// Fills in the running weights of the shortlist's first `count` ranks, and returns the last.
+/// Fills in the inclusive sums of the first `count` sorted tokens' weights, and returns the last.
 template <class Row>
 NGRAMOPS_TEAM Weight scan_sorted_weights(Row& row, const Binning& binning, int count) {
   using Team = typename Row::Team;
@@ -27,7 +27,7 @@ NGRAMOPS_TEAM Weight scan_sorted_weights(Row& row, const Binning& binning, int c
   return total;
 }
 
-/// Takes a row through top-k, top-p and the draw, each of which is a weighing and then a search.
+/// Takes a row through top-k, top-p and the draw, each of which needs a histogram and then a search.
 ///
 /// It asks its caller for those two as tasks, rather than calling them, so that on a GPU one warp
 /// runs this code and the whole cluster does only the work that is parallel.
@@ -64,11 +64,11 @@ class SamplingStateMachine {
   NGRAMOPS_HOST_DEVICE Task task() const { return task_; }
   NGRAMOPS_HOST_DEVICE const Binning& binning() const { return binning_; }
   NGRAMOPS_HOST_DEVICE KeyRange histogram_range() const { return histogram_range_; }
-  /// Whether that weighing is the last one again, less some ranks at its end.
+  /// Whether that histogram is the last one again, less some elements at its end.
   NGRAMOPS_HOST_DEVICE bool trims() const { return trims_; }
   NGRAMOPS_HOST_DEVICE const Search& search() const {
     static_assert(offsetof(SamplingStateMachine, search_) == 0,
-                  "it must be aligned as the chooser is");
+                  "it must be aligned as the machine is");
     return search_;
   }
   NGRAMOPS_HOST_DEVICE SortKey last() const { return last_; }
@@ -104,7 +104,7 @@ class SamplingStateMachine {
     return proceed(row, params);
   }
 
-  /// `sort_key` is the drawn or plucked token's, or else `last()` once there is no task left.
+  /// `sort_key` is the drawn token's, or else `last()` once there is no task left.
   template <class Row>
   NGRAMOPS_TEAM SampleResult result(const Row& row, const RowParams& params,
                                     SortKey sort_key) const {
@@ -141,7 +141,7 @@ class SamplingStateMachine {
     return (task_ = task) != Task::kNone;
   }
 
-  /// After a weighing that it has asked for, a step starts over.
+  /// After a histogram that it has asked for, a step starts over.
   template <Step kStep, class Row>
   NGRAMOPS_TEAM Task take_step(Row& row, const RowParams& params) {
     const bool with_log_probs = params.goal == Goal::kTokenAndLogProbs;
@@ -233,7 +233,7 @@ class SamplingStateMachine {
     return min_p_last_ < bin.first;
   }
 
-  /// The rest of the steps, over the first `count` ranks. Here each token is weighed on its own.
+  /// The rest of the steps, over the first `count` tokens. Here each token is weighed on its own.
   template <class Row>
   NGRAMOPS_TEAM void finish_from_sorted(Row& row, const RowParams& params, int count) {
     using Team = typename Row::Team;

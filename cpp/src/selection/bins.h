@@ -1,4 +1,4 @@
-// The ranks that the bins of a weighing hold.
+// From the bins of a histogram to ranges of sort keys.
 #pragma once
 
 #include "selection/weights.h"

@@ -1,16 +1,17 @@
-// Selection is one primitive: find the element at which a running measure, in rank order, reaches a
-// target. Top-k measures 1 an element; top-p and the draw measure mantissas within one bin.
+// Selection is one primitive: find the element at which the inclusive sum of a measure, in order of
+// sort key, reaches a target. Top-k measures 1 an element; top-p and the draw measure mantissas
+// within one bin.
 //
 // A back end offers it as a row class (CpuRow, ClusterRow) with these members:
 //
-//   survey(...)            reads the row; on a GPU, in two halves: scan and conclude
-//   weigh(scale, range)    builds the histogram of those ranks
-//   total()                its weight
-//   spots(scale, a, b)     its bins where the running weight reaches each target
-//   locate(scale, search)  the element itself
-//   shortlist()            the ranks that a search put in order, and room for as many weights
-//   ranking(), id(at)      how ranks are made, and the token at a position
-//   Team                   the threads that call these together
+//   first_pass(...)           reads the row; on a GPU in two halves, `scan` and `reduce`
+//   build_histogram(...)      of the elements in a range
+//   total()                   the histogram's weight
+//   find_bins(binning, a, b)  its bins in which the inclusive sum reaches each target
+//   locate(binning, search)   the element itself
+//   sorted_top_k()            the sort keys that a search put in order, and room for their sums
+//   codec(), id(position)     how sort keys are made, and the token at a position
+//   Team                      the threads that call these together
 #pragma once
 
 #include "selection/weights.h"
@@ -19,7 +20,7 @@ namespace ngramops::detail {
 
 struct FirstPassPlan {
   bool probabilities = false;
-  float factor = 0;   ///< Of a weighing of the whole row that will follow, or 0.
+  float factor = 0;   ///< Of the histogram of the whole row, if one is wanted, or 0.
   int32_t top_k = 0;  ///< 0: no candidates are wanted.
 
   /// Only values above it can be chosen.
@@ -28,8 +29,8 @@ struct FirstPassPlan {
 
 struct RowStats {
   float best;           ///< The maximum, or NaN if the row holds one.
-  KeyRange candidates;  ///< The first `top_k` ranks are among them.
-  Binning binning;      ///< Unless its factor is 0, the whole row has been weighed on it.
+  KeyRange candidates;  ///< The best `top_k` elements are among them.
+  Binning binning;      ///< Unless its factor is 0, it is that of a histogram of the whole row.
 };
 
 /// A search by count for at most this many also puts them in order.
@@ -39,7 +40,7 @@ struct Search {
   static constexpr int kCount = -1;
 
   KeyRange range;
-  uint64_t target;    ///< For the running measure times `multiplier`; 1 or more.
+  uint64_t target;    ///< For the inclusive sum times `multiplier`; 1 or more.
   uint64_t mass = 0;  ///< The measure of the whole range, or 0 if that is not known.
   int bin = kCount;   ///< Elements of other bins measure nothing.
   uint32_t multiplier = 1;
@@ -69,25 +70,25 @@ struct Search {
   }
 };
 
-/// A bin of the histogram.
+/// The bin of the histogram in which the inclusive sum reaches a target.
 struct BinHit {
   uint32_t bin, multiplier;
-  uint32_t least;  ///< Binning::least_mantissa.
+  uint32_t least;  ///< Binning::min_mantissa.
   int right_shift;
   uint64_t mantissas;  ///< Their sum.
   Weight above;        ///< Of the higher octaves.
-  uint64_t before;     ///< Of its octave's higher bins, before the drop.
+  uint64_t before;     ///< Of its octave's higher bins, before the shift.
 
   NGRAMOPS_HOST_DEVICE bool has_one_element() const { return mantissas < 2 * least; }
 
-  /// The running weight after that much of the bin.
+  /// The inclusive sum after that much of the bin.
   NGRAMOPS_HOST_DEVICE Weight inclusive_sum(uint64_t taken) const {
     return above + ((before + taken * multiplier) >> right_shift);
   }
 
   NGRAMOPS_HOST_DEVICE Weight end() const { return inclusive_sum(mantissas); }
 
-  /// The most that the running weight can be through the token that takes it to `target`.
+  /// The most that the inclusive sum can be through the token that takes it to `target`.
   NGRAMOPS_HOST_DEVICE Weight max_inclusive_sum(Weight target) const {
     const Weight heaviest = (uint64_t{least + least / 32 + 1} * multiplier >> right_shift) + 1;
     return min_of(target + heaviest, end());
@@ -102,7 +103,7 @@ struct BinHit {
             .least = least};
   }
 
-  /// The running weight through that token, if each one of the bin has this mantissa.
+  /// The inclusive sum through that token, if each one of the bin has this mantissa.
   NGRAMOPS_HOST_DEVICE Weight inclusive_sum_of_ties(Weight target, uint32_t each) const {
     return inclusive_sum(search(target).count_to_reach(0, each) * each);
   }
@@ -117,12 +118,12 @@ struct SortedTopK {
   Weight inclusive_sums[kMaxSortedTopK];
 };
 
-/// If the range falls short of the target, this is its last rank.
+/// If the range falls short of the target, this is its last sort key.
 struct SearchResult {
   SortKey sort_key;
-  uint64_t inclusive_sum;  ///< The running measure, this element included.
+  uint64_t inclusive_sum;  ///< The measure so far, this element included.
 
-  /// `sorted_top_k()` holds the first `inclusive` ranks in order. If a search that shortlists could
+  /// `sorted_top_k()` holds the first `inclusive_sum` sort keys. If a search that `sorts` could
   /// not do that, it can once its range ends at `sort_key` and its mass is the target.
   bool sorted = false;
 };

@@ -5,7 +5,7 @@
 
 namespace ngramops::detail {
 
-/// An element's key, then its position. The least rank is the best element.
+/// An element's radix key, then its position. The least one is the best element's.
 using SortKey = uint64_t;
 
 inline constexpr SortKey kMaxSortKey = ~SortKey{0};
@@ -26,7 +26,7 @@ struct KeyRange {
   }
 };
 
-/// Falls as the value grows. Both zeros have one key, and every NaN the last.
+/// The radix key, which falls as the value grows. Both zeros have one key, and every NaN the last.
 template <class T>
 NGRAMOPS_HOST_DEVICE uint32_t key_of(T value) {
   constexpr uint32_t kMagnitude = kSignBit<T> - 1;
@@ -94,12 +94,12 @@ struct KeyCodec {
     return first_of_key(key) | mask();
   }
 
-  /// The bits of a rank to sort by. Top-k by position flips positions, so they too sort ascending.
+  /// The bits to compare. Top-k by position flips positions, so they too sort ascending.
   NGRAMOPS_HOST_DEVICE SortKey sorted_bits(bool by_position) const {
     return by_position ? mask() : kMaxSortKey;
   }
 
-  /// The ranks of the element value that is nearest to `value`.
+  /// The sort keys of the element value that is nearest to `value`.
   NGRAMOPS_HOST_DEVICE SortKey first_with(float value) const {
     return first_of_key(key_of(from_float<T>(value)));
   }

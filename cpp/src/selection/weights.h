@@ -1,7 +1,7 @@
 // A token's weight is an integer, so that sums do not depend on their order. That is what makes the
 // CPU, CUDA and every batch shape agree.
 //
-// A value has a level: one of 32 bins an octave, and a mantissa. Within its octave it weighs the
+// A value has a bin, one of 32 an octave, and a mantissa. Within its octave it weighs the
 // mantissa times the bin's multiplier, so a histogram of mantissas holds every bin's exact weight.
 // An octave's sum, whole or in part, is then shifted down by its depth below the top octave.
 #pragma once
@@ -58,7 +58,7 @@ enum class ScoreKind : uint8_t {
   kProbabilities,
 };
 
-/// Maps a row's values to levels.
+/// Maps a row's values to bins and mantissas.
 ///
 /// For logits, one fused multiply-add gives `128 + octaves` in [128, 256), whose bits are a
 /// fixed-point number. The bias is whole, so any bias gives the same weights as long as the top 41
@@ -75,7 +75,7 @@ struct Binning {
   float inverse = 0;  ///< 4 / factor, which is never denormal, as a thread may flush those.
   int top = 0;        ///< The octave of the row's best value.
 
-  /// The scale that puts `value` in the first octave that can be the top one, or just above.
+  /// The binning that puts `value` in the first octave that can be the top one, or just above.
   NGRAMOPS_HOST_DEVICE static Binning around(float value, float factor, bool probabilities) {
     if (probabilities) return {ScoreKind::kProbabilities, factor, 0, 0, 0, 127};
     const float octave = value * factor;
@@ -87,7 +87,7 @@ struct Binning {
     return binning;
   }
 
-  /// Makes `best` the top of a scale that was built around a guess. False if it does not fit.
+  /// Makes `best` the top of a binning that was built around a guess. False if it does not fit.
   NGRAMOPS_HOST_DEVICE bool set_maximum(float best) {
     if (kind == ScoreKind::kProbabilities) return true;
     const float place = __builtin_fmaf(best, factor, bias);
@@ -108,10 +108,8 @@ struct Binning {
       const float sink = bit_cast<float>((127 - kOctaves - 26) << 23 | spread << kProbabilityShift);
       const float kept = __saturatef(value) + sink;
       const auto bits = bit_cast<uint32_t>(kept);
-      uint32_t whole;  // In one instruction, which the compiler would make two.
-      asm("lop3.b32 %0, %1, 0x7fffff, 0x800000, 0xea;" : "=r"(whole) : "r"(bits));
       return {bits >> kProbabilityShift,
-              min_of(whole, bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
+              min_of(cuda::significand(bits), bit_cast<uint32_t>(__fmul_rz(kept, 0x1p-109f)))};
 #else
       const float sink = bit_cast<float>((127 - kOctaves) << 23 | spread << kProbabilityShift);
       const auto bits = bit_cast<uint32_t>(min_of(at_least(value, sink), 1.0f));
@@ -127,7 +125,7 @@ struct Binning {
   }
 
   NGRAMOPS_HOST_DEVICE BinnedValue bin_of(float value, uint32_t spread = 0) const {
-    // With an origin of 0, the far rule is the near one.
+    // With an origin of 0, the rule for large logits is the usual one.
     const BinnedValue a = bin_of<ScoreKind::kProbabilities>(value, spread);
     const BinnedValue b = bin_of<ScoreKind::kLargeLogits>(value, spread);
     return {probabilities() ? a.bin : b.bin, probabilities() ? a.mantissa : b.mantissa};

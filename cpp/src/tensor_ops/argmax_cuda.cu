@@ -1,5 +1,5 @@
 #include "core/gpu/launch.cuh"
-#include "selection/gpu/stream/chunk.cuh"
+#include "selection/gpu/stream/row_source.cuh"
 #include "tensor_ops/args.h"
 
 namespace ngramops::detail {
@@ -17,7 +17,7 @@ struct ArgmaxLaunch {
 
 /// The best of the warp's chunks as its key and then its position, with NaN first.
 template <class T>
-__device__ uint64_t best_of_warp(const ChunkedRow<T>& row, int warp, int warps) {
+__device__ uint64_t best_of_warp(const StridedRow<T>& row, int warp, int warps) {
   using ChunkT = Chunk<T>;
   uint32_t best_key = key_of(negative_infinity<T>()), position = 0;
   NGRAMOPS_NO_UNROLL
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   const int64_t r = alone ? int64_t{blockIdx.x} * warps + warp_id() : cluster_id();
   pdl_wait_and_trigger();
   if (r >= in.rows) return;
-  const ChunkedRow<T> row(in.row<const T>(r), in.width, in.step);
+  const auto row = StridedRow<T>::of(in.row<const T>(r), in.width, in.step);
   uint64_t best = best_of_warp(row, alone ? 0 : warp_id() * cluster_size() + cluster_rank(),
                                alone ? 1 : warps * cluster_size());
   if (!alone) {

@@ -53,10 +53,7 @@ struct MulAdd : RuleOf<T, T, 3> {
 /// `x / (1 + 2^power)`, within 1e-6 of it, for a power up to 124.
 NGRAMOPS_HOST_DEVICE float times_logistic(float x, float power) {
 #ifdef __CUDA_ARCH__
-  float grown, share;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(grown) : "f"(power));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(1 + grown));
-  return x * share;
+  return x * cuda::approximate_reciprocal(1 + cuda::approximate_exp2(power));
 #else
   // Adding 1.5 * 2^23 leaves the nearest whole power in the low bits; a series gives the rest.
   const float bounded = clamp_to(power, -64.0f, 124.0f), shifted = bounded + 0x1.8p23f;

@@ -9,7 +9,7 @@ using namespace cuda;
 constexpr int kShortRowThreads = 256;
 
 template <class T>
-using Slice = ThreadSlice<T, RowKind::kStrided>;
+using Slice = ThreadSlice<StridedRow<T>>;
 
 template <class T>
 struct Results {
@@ -38,8 +38,8 @@ struct Results {
 template <class T, int N>
 __global__ void __launch_bounds__(kShortRowThreads)
     short_rows_kernel(const __grid_constant__ TopKArgs args) {
-  using Tag =
-      std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;  // A key, then 16 bits of position.
+  // A key, then 16 bits of position.
+  using Tag = std::conditional_t<sizeof(T) == 2, uint32_t, uint64_t>;
   const int64_t r = int64_t{blockIdx.x} * (kShortRowThreads / kWarpSize) + warp_id();
   pdl_wait_and_trigger();
   if (r >= args.in.rows) return;
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kShortRowThreads)
   int placed = 0;
 #pragma unroll
   for (int i = N - 1; i >= 0; --i) {
-    const uint32_t taken = __ballot_sync(kAllLanes, tags[i] < from);
+    const uint32_t taken = warp_ballot(tags[i] < from);
     if (tags[i] < from)
       results.set(placed + __popc(taken >> lane_id() >> 1), values[i], i * kWarpSize + lane_id());
     placed += __popc(taken);
@@ -165,8 +165,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   const int64_t r = cluster_id();
   __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
-  const ClusterRow<T, RowKind::kStrided> row;
-  row.init({args.in.row<const T>(r), args.in.width, args.in.step}, args.by_position, launch.grid);
+  const ClusterRow<StridedRow<T>> row;
+  row.init(StridedRow<T>::of(args.in.row<const T>(r), args.in.width, args.in.step), args.by_position, launch.grid);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   const FirstPassPlan plan{.top_k = args.k};

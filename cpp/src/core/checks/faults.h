@@ -73,7 +73,7 @@ struct FaultLog {
   NGRAMOPS_HOST_DEVICE void report([[maybe_unused]] const Fault& fault) const {
 #ifdef __CUDA_ARCH__
     if (!fault || !enabled()) return;
-    if (threadIdx.x % 32 != lowest_bit(__activemask())) return;  // Each try crosses the bus.
+    if (!cuda::is_first_active_lane()) return;  // Each try crosses the bus.
     const uint32_t count = *static_cast<volatile uint32_t*>(&mailbox->consumed);
     if (atomicCAS(&mailbox->claimed, count, count + 1) != count) return;
     mailbox->fault = fault, mailbox->op = op;

@@ -1,5 +1,5 @@
 // A team is a group of threads that share one task and some scratch memory. Code written against
-// this interface runs as it stands on one CPU thread, or on a CUDA block (cuda/block_team.cuh).
+// this interface runs as it stands on one CPU thread, or on a CUDA block (gpu/block_team.cuh).
 #pragma once
 
 #include <cstring>

@@ -17,6 +17,15 @@ __device__ __forceinline__ T shuffle(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 
+__device__ __forceinline__ void warp_sync() { __syncwarp(); }
+__device__ __forceinline__ bool warp_any(bool flag) { return __any_sync(kAllLanes, flag); }
+__device__ __forceinline__ uint32_t warp_ballot(bool flag) { return __ballot_sync(kAllLanes, flag); }
+
+template <class T>
+__device__ __forceinline__ T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(kAllLanes, value, mask);
+}
+
 __device__ __forceinline__ uint32_t warp_min(uint32_t value) {
   return __reduce_min_sync(kAllLanes, value);
 }

@@ -13,7 +13,7 @@ inline bool may_draw_by_estimate(const RowParams& params) {
          params.min_p == 0 && params.u.units != RowParams::kNoDraw;
 }
 
-/// The token that SamplingStateMachine would draw, if it is one of the first few and the survey's
+/// The token that SamplingStateMachine would draw, if it is one of the first few and the first pass's
 /// estimate of the row's weight leaves no doubt about which.
 std::optional<SampleResult> draw_by_estimate(CpuRow& row, const RowParams& params, float best);
 

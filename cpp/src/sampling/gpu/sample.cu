@@ -2,51 +2,13 @@
 #include "core/gpu/for_each.cuh"
 #include "sampling/args.h"
 #include "sampling/gpu/top_p_fast_path.cuh"
+#include "sampling/gpu/write_kept.cuh"
 #include "selection/gpu/launch.cuh"
 
 namespace ngramops::detail {
 namespace {
 
 using namespace cuda;
-
-/// Chunks that keep nothing are written without being read again. A `faulty` row becomes NaN.
-template <class T>
-__device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey last, T* out) {
-  const ThreadSlice<T> slice;
-  using ChunkT = Chunk<T>;
-  T* const base = out - slice.row.begin;
-  const bool aligned = misalignment(base) == 0;
-  NGRAMOPS_NO_UNROLL
-  for (int step = 0; step < slice.steps(); ++step) {
-    const uint32_t first = slice.first_of(step);
-    ChunkT chunk;
-#pragma unroll
-    for (uint32_t& word : chunk.words) word = faulty ? ~0u : ChunkT::kMasked;
-    if (keeps_any && to_float(slice.chunk_max(step)) >= slice.codec.value(last)) {
-      chunk = slice.row.load(first);
-      chunk.mask_after(first, slice.codec, last);
-    }
-    const auto packs = bit_cast<Pack<Pack<T>, ChunkT::kPacks>>(chunk);
-    if (aligned && slice.row.contains_chunk(first)) {
-#pragma unroll
-      for (int p = 0; p < ChunkT::kPacks; ++p)
-        store_pack(base + first + ChunkT::offset(p * ChunkT::kPerPack), packs.at[p]);
-      continue;
-    }
-#pragma unroll
-    for (int p = 0; p < ChunkT::kPacks; ++p) {
-      const uint32_t start = first + ChunkT::offset(p * ChunkT::kPerPack);
-      if (aligned && slice.row.contains_run(start, ChunkT::kPerPack)) {
-        store_pack(base + start, packs.at[p]);
-        continue;
-      }
-#pragma unroll
-      for (int i = 0; i < ChunkT::kPerPack; ++i) {
-        if (slice.row.contains(start + i)) base[start + i] = packs.at[p].at[i];
-      }
-    }
-  }
-}
 
 struct SampleMemory {
   RowJob job;
@@ -74,8 +36,8 @@ __device__ __noinline__ void advance_machine() {
   SampleMemory::machine(lane_id()).advance(row, params, SelectionMemory::get().search.found());
 }
 
-/// Carries out the chooser's tasks, all but a last kOnlyMatch. Returns the chosen rank, unless it
-/// is left to pluck.
+/// Carries out the machine's tasks, all but a last kOnlyMatch. Without that one, it returns the
+/// chosen sort key.
 template <class Row>
 __device__ SortKey run_tasks() {
   const SamplingStateMachine& machine = SampleMemory::machine();
@@ -120,26 +82,27 @@ __device__ void finish_fast_path(const SampleArgs& args) {
   cluster_wait();
 }
 
-template <class T, bool kOneBlockPerSm, RowKind Kind = RowKind::kPlain>
+template <class Source, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
   RowJob& job = SampleMemory::get().job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();  // After the scan it is read from the job, or it would spill.
   const bool leads = cluster_rank() == 0;
-  using Row = ClusterRow<T, Kind>;
+  using Row = ClusterRow<Source>;
+  using T = typename Source::Stored;
   const Row row;
   FirstPassPlan& plan = SampleMemory::get().plan;
   TopPFastPath& fast_path = SampleMemory::get().fast_path;
-  row.init({args.in.row<const T>(b), args.in.width}, false, launch.grid);
+  row.init(Source::of(args.in.row<const T>(b), args.in.width), false, launch.grid);
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.init_multipliers(args.probabilities);
 
-  // Numbers are settled while the prior kernel runs.
+  // Parameters that are numbers are loaded while the prior kernel runs.
   const bool early = !args.params_in_arrays();
   if (!early) pdl_wait_and_trigger();
-  const bool loads_params =
-      threadIdx.x == kSelectThreads - 1;  // Its warp has the least of the row.
+  // The last warp has the least of the row.
+  const bool loads_params = threadIdx.x == kSelectThreads - 1;
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
   if (loads_params && (leads || !relayed)) args.load_params(b, job);
@@ -153,7 +116,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   SampleResult result;
   bool finishes;
   if (job.params.reads_row()) [[likely]] {
-    const T top = row.template scan<kOneBlockPerSm>(plan, [&] {
+    const auto top = row.template scan<kOneBlockPerSm>(plan, [&] {
       if (loads_params) args.draw(b, job);
     });
     row.reduce(
@@ -168,7 +131,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
         });
     // While the last two warps decide.
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
-    if (kOneBlockPerSm && Kind == RowKind::kPlain && job.params.is_top_p_only()) row.warm_cache();
+    if (kOneBlockPerSm && !Source::kTagged && job.params.is_top_p_only()) row.warm_cache();
     __syncthreads();
     if (fast_path.route() != TopPFastPath::Route::kNone) return finish_fast_path<Row>(args);
     const SamplingStateMachine& machine = SampleMemory::machine();
@@ -188,8 +151,8 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   }
   if (finishes) args.finish(job.row, job, result);
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
-  if (Kind == RowKind::kPlain && args.goal == Goal::kKeptSet) [[unlikely]]
-    write_kept(job.params.strict && !job.params.valid, result.keeps_any, result.last_kept,
+  if (!Source::kTagged && args.goal == Goal::kKeptSet) [[unlikely]]
+    write_kept<Source>(job.params.strict && !job.params.valid, result.keeps_any, result.last_kept,
                args.kept.row<T>(job.row));
 }
 
@@ -203,11 +166,11 @@ void run_cuda(const SampleArgs& given, Stream stream) {
   const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
   args.redraw_odds_log2 = in.rows <= 2 * resident ? bit_width(in.rows) : 3;
   if (grid.tagged_steps > 0) {
-    constexpr auto kTagged = sample_kernel<float, true, RowKind::kTagged>;
+    constexpr auto kTagged = sample_kernel<TaggedRow, true>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);
   }
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<T, false>, sample_kernel<T, true>>(stream, args, in.rows,
+    launch_selection<sample_kernel<ContiguousRow<T>, false>, sample_kernel<ContiguousRow<T>, true>>(stream, args, in.rows,
                                                                       in.dtype, grid);
   });
 }

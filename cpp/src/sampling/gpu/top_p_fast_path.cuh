@@ -15,14 +15,14 @@ class TopPFastPath {
  public:
   enum class Route { kNone, kOnlyMatch, kSearch };
 
-  /// For one thread, beside `plan`. Only a row that the chooser would start by weight is admitted.
+  /// For one thread, beside `plan`. The path is only for a row that `starts_by_weight`.
   __device__ void enable(bool enabled, float best) { enabled_ = enabled, best_ = best; }
 
   __device__ Route route() const { return enabled_ ? route_ : Route::kNone; }
 
-  /// For one warp, before a barrier. Unless its factor is 0, the row was weighed on `binning`.
+  /// For one warp, before a barrier. Unless its factor is 0, the row has a histogram on `binning`.
   ///
-  /// The draw goes before the cut if the odds that the cut matters are below 2^-caution. That
+  /// The draw goes before the cut if the odds that the cut matters are below 2^-redraw_odds_log2. That
   /// changes no result: a draw that does not stand is made again.
   template <class Row>
   __device__ void plan(const RowParams& params, const Binning& binning, int redraw_odds_log2) {
@@ -48,7 +48,7 @@ class TopPFastPath {
 
     const ValueRange cut_values = Row::values(binning, cut.bin);
     bool knows_cut = !cuts | cut.has_one_element();
-    if (sizeof(typename Row::Slice::Element) == 2 && !knows_cut &&
+    if (sizeof(typename Row::Value) == 2 && !knows_cut &&
         cut_values.low == cut_values.high) {
       // Which of the ties is cut does not matter.
       max_draw =
@@ -67,7 +67,7 @@ class TopPFastPath {
       plan_later_bin<Row>();
   }
 
-  /// Only the thread that has the token gets its rank; the others get kMaxSortKey.
+  /// Only the thread that has the token gets its sort key; the others get kMaxSortKey.
   template <class Row>
   __device__ SortKey find_only_match() const {
     const typename Row::Slice slice;
@@ -112,7 +112,7 @@ class TopPFastPath {
   /// The rest of the plan, if the draw may fall after the bin of its least target.
   template <class Row>
   __device__ __noinline__ void plan_later_bin() {
-    __syncwarp();
+    cuda::warp_sync();
     const BinHitPair& hits = Row::find_bins(binning_, max_draw_, max_draw_);
     if (cuda::lane_id() != 0) return;
     const BinHit last = hits.a;
@@ -202,9 +202,8 @@ class TopPFastPath {
   bool enabled_, draws_first_, both_fit_;
   Binning binning_;
   ValueRange cut_values_;
-  alignas(16) mutable BinTarget
-      targets_[2];   ///< The draw's is for the least weight that the cut may keep,
-  Weight max_draw_;  ///< and this is its target for the most.
+  alignas(16) mutable BinTarget targets_[2];  ///< The draw's is the least that it can be.
+  Weight max_draw_;  ///< And this is the most.
   alignas(kSearchAlignment) Search search_;
 };
 

@@ -146,7 +146,7 @@ SearchResult CpuRow::locate(const Binning& binning, const Search& search) {
     return search.measure(binning, codec_.value(sort_key));
   };
   uint64_t prefix = 0;
-  // Halve the ranks until they are in order, as equal values are from the start.
+  // Halve the list until they are in order, as equal values are from the start.
   while (!std::ranges::is_sorted(sort_keys)) {
     const size_t half = sort_keys.size() / 2;
     std::ranges::nth_element(sort_keys, sort_keys.begin() + half);

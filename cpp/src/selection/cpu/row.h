@@ -23,10 +23,10 @@ class CpuRow {
 
   RowStats first_pass(const void* row, const FirstPassPlan& plan, bool estimates = false);
 
-  /// After a survey that `estimates`: the logits' weight in units of the best one's, within 2e-4,
+  /// After a first pass that `estimates`: the logits' weight in units of the best one's, within 2e-4,
   /// or NaN.
   double estimated_weight() const { return estimated_weight_; }
-  /// After a survey: the first `count` ranks are among these.
+  /// After the first pass: the best `count` elements are among these.
   KeyRange candidates(int32_t count);
   void build_histogram(const Binning& binning, KeyRange range);
   Weight total() const { return octave_prefixes_[kOctaves - 1]; }
@@ -37,7 +37,7 @@ class CpuRow {
 
   SortedTopK& sorted_top_k() { return sorted_top_k_; }
 
-  /// The ranks in the range, in no order. They last until the next call.
+  /// The sort keys in the range, in no order. They last until the next call.
   std::span<SortKey> members(KeyRange range, KeyRange next = {});
 
  private:
@@ -57,7 +57,7 @@ class CpuRow {
   double estimated_weight_ = 0;
   SortKey last_usable_ = 0;
   KeyRange held_[2];
-  int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least the ranks of `held_`.
+  int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least those of `held_`.
   Weight octave_prefixes_[kOctaves];
   SortedTopK sorted_top_k_;
 };

@@ -39,7 +39,7 @@ struct SelectionKernels {
   static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
                          ValueRange b, uint32_t* positions);
 
-  /// Writes the least `wanted` of a few distinct ranks, in order.
+  /// Writes the least `wanted` of a few distinct sort keys, in order.
   static void sort(const SortKey* sort_keys, int64_t count, int64_t wanted, SortKey* sorted);
 
   /// Adds every value's mantissa to its bin. Not for ScoreKind::kLargeLogits.

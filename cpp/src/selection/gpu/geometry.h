@@ -7,7 +7,7 @@ namespace ngramops::detail {
 
 inline constexpr int kSelectThreads = 512;
 inline constexpr int kSelectWarps = kSelectThreads / 32;
-inline constexpr int kSelectBlocksResident = 2;
+inline constexpr int kSelectBlocksResident = 2;  ///< Three on a multiprocessor are slower.
 inline constexpr int kChunkBytes = 64;  ///< What a thread loads in one step.
 inline constexpr int kTagBytes = 16;    ///< What it keeps of them, if the row is tagged.
 /// For each thread. More would take memory that L1 needs for loads in flight.
@@ -46,6 +46,9 @@ constexpr SliceGrid plan_maxima(int cluster, int64_t steps, int max_count) {
   return {cluster, static_cast<int>(ceil_div(steps, int64_t{1} << shift)), shift};
 }
 
+/// The cluster's size is chosen at launch. Fixing it at compile time gains about 0.3 µs at batch 1
+/// with 8 blocks, and 1 µs with 16, but multiplies the kernels. Clusters of 16 also slow rows of
+/// equal values, and not every card or partition can launch them.
 constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int multiprocessors,
                                 int max_cluster) {
   const int64_t row_bytes = width * item_bytes;
@@ -55,7 +58,7 @@ constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int
 }
 
 /// The `plain` grid of float32 rows with tags, if they pay and fit `room` bytes of shared memory.
-/// A cluster grows until they fit. Short slices are read again from the cache, and need none.
+/// A cluster grows until they fit: an H100 block holds about 155,000. Short slices are read again from the cache, and need none.
 constexpr SliceGrid plan_tags(const SliceGrid& plain, int64_t width, int room, int max_cluster) {
   constexpr int kMinSteps = 5, kMinMaxima = 4;
   constexpr int kMaxSteps = 32;  // A thread flags them in one word.

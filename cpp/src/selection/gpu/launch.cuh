@@ -22,13 +22,12 @@ inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width
   if (!probabilities || dtype != DType::kFloat32) return grid;
   constexpr int kDriverBytes = 1024;  // For each block.
   const int room = facts.shared_bytes - kDriverBytes - kOwnStaticBytes -
-                   ThreadSlice<float>::static_bytes() - sizeof(SelectionMemory);
+                   ThreadSlice<TaggedRow>::static_bytes() - sizeof(SelectionMemory);
   return plan_tags(grid, width, room, facts.max_cluster);
 }
 
-/// Launches one cluster a row. `kOneBlockPerSm` is for when each block has a multiprocessor to
-/// itself.
-template <auto Kernel, auto kOneBlockPerSm, class Args>
+/// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to itself.
+template <auto Kernel, auto OneBlockPerSmKernel, class Args>
 void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType dtype,
                       const SliceGrid& grid) {
   const cuda::DeviceFacts facts = cuda::device_facts(stream);
@@ -38,9 +37,9 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType
   const bool two_fit = 2 * bytes < facts.shared_bytes;
   if (two_fit && geometry.blocks > facts.multiprocessors)
     return cuda::launch<Kernel>(stream, geometry, packed);
-  geometry.shared_bytes =
-      max_of(bytes, facts.shared_bytes / 2);  // So that no two are put together.
-  cuda::launch<kOneBlockPerSm>(stream, geometry, packed);
+  // So that no two blocks are put together.
+  geometry.shared_bytes = max_of(bytes, facts.shared_bytes / 2);
+  cuda::launch<OneBlockPerSmKernel>(stream, geometry, packed);
 }
 
 }  // namespace ngramops::detail

@@ -1,16 +1,16 @@
-// The ranks in question, gathered into a list that every block of a cluster holds whole.
+// The candidates of a search, gathered into a list that every block of a cluster holds whole.
 #pragma once
 
 #include "selection/gpu/stream/thread_slice.cuh"
 
 namespace ngramops::detail {
 
-/// Ranks in shared memory, in no order.
+/// Sort keys in shared memory, in no order.
 struct KeyList {
   const SortKey* sort_keys;
   uint32_t size;
 
-  /// Shares out `body(sort_key, index)` over the block, for the ranks of the range.
+  /// Calls `body(sort_key, index)` for those in the range, spread over the block.
   template <class Body>
   __device__ void for_each(KeyRange range, const Body& body) const {
     __builtin_assume(__isShared(sort_keys));
@@ -33,7 +33,7 @@ class CandidateList {
     gathered_ = false;
   }
 
-  /// Whether the list has every rank of the range.
+  /// Whether the list has every element of the range.
   __device__ bool contains(KeyRange range) const {
     return held_[0].covers(range) | held_[1].covers(range);
   }
@@ -57,7 +57,7 @@ class CandidateList {
     return {sort_keys_, 0};
   }
 
-  /// Lists the ranks of both ranges, if they fit. It is const only in name: see
+  /// Lists the elements of both ranges, if they fit. It is const only in name: see
   /// `ThreadSlice::for_each_flagged`.
   template <class Slice>
   __device__ __noinline__ bool gather(KeyRange range, KeyRange next) const {
@@ -67,10 +67,10 @@ class CandidateList {
  private:
   template <class Slice>
   __device__ bool gather_keys(KeyRange range, KeyRange next) {
-    using T = typename Slice::Element;
+    using ChunkT = typename Slice::ChunkT;
     const Slice slice;
     reopen();
-    slice.visit(range, next, [&](T value, uint32_t position, int count) {
+    slice.visit(range, next, [&](auto value, uint32_t position, int count) {
       const uint32_t at =
           count == 1 ? cuda::atomic_increment(own_count_) : atomicAdd(&own_count_, count);
       if (at + count > kCapacity) return;
@@ -78,11 +78,10 @@ class CandidateList {
       sort_keys_[at] = first;
       if (count == 1) return;
 #pragma unroll 4
-      for (uint32_t i = 0; i < Chunk<T>::kSize; ++i) {
-        const uint32_t turn =
-            (i + threadIdx.x) % Chunk<T>::kSize;  // Lanes write to different banks.
-        sort_keys_[at + turn] =
-            first ^ Chunk<T>::offset(turn);  // Its bits are clear in `position`.
+      for (uint32_t i = 0; i < ChunkT::kSize; ++i) {
+        // Lanes write to different banks. The offset's bits are clear in `position`.
+        const uint32_t turn = (i + threadIdx.x) % ChunkT::kSize;
+        sort_keys_[at + turn] = first ^ ChunkT::offset(turn);
       }
     });
     const uint32_t size = all_gather();

@@ -1,5 +1,5 @@
-// `locate` on a cluster. The ranks in question are gathered into a list, and searched there. While
-// they are too many for it, radix rounds over the row itself narrow them. Ranks of one value need
+// `locate` on a cluster. The candidates' sort keys are gathered into a list, and searched there.
+// While they are too many for it, radix rounds over the row itself narrow them. Equal values need
 // neither.
 #pragma once
 
@@ -39,7 +39,7 @@ class ClusterSearch {
     }
   }
 
-  /// As `locate`, among ranks that the caller has listed.
+  /// As `locate`, among sort keys that the caller has listed.
   template <class T>
   __device__ const SearchResult& locate_among(KeyList listed, const KeyCodec<T>& codec,
                                               const Binning& binning, const Search& search) {
@@ -94,13 +94,12 @@ class ClusterSearch {
   template <class Slice>
   __device__ __noinline__ void narrow_over_row(const Binning& binning, const Search& search,
                                                bool whole) {
-    using T = typename Slice::Element;
     const Slice slice;
     const SearchState at = state_of(search, whole);
     // The range starts where a key does, so ties stay together.
     const RadixDigits digits(at.range, slice.codec.position_bits);
     KeyMinMax span{};
-    slice.visit(at.range, {}, [&](T value, uint32_t position, int count) {
+    slice.visit(at.range, {}, [&](auto value, uint32_t position, int count) {
       const uint32_t amount = search.measure(binning, to_float(value)) * count;
       if (amount == 0) return;
       digit_sums_.add(digits.of(slice.codec.encode(value, position)), amount);

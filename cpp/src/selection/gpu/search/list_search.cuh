@@ -1,4 +1,4 @@
-// A search among ranks that a block holds in its list. It needs nothing from other blocks.
+// A search among the candidates in a block's list. It needs nothing from other blocks.
 #pragma once
 
 #include "selection/gpu/search/candidate_list.cuh"
@@ -59,12 +59,12 @@ class ListSearch {
           const uint64_t inclusive = hit.prefix + inclusive_sum_by_key(sort_key, amount, hit.count);
           const bool ends = search.reaches(inclusive) & !search.reaches(inclusive - amount);
           if (ends) found = {sort_key, inclusive};
-          if (!__any_sync(cuda::kAllLanes, ends) && lane == 0)
+          if (!cuda::warp_any(ends) && lane == 0)
             found = {search.range.last, at.prefix};
         }
         if (lane == 0) left_ = {left, hit.prefix};
         if (kSpans) {
-          __syncwarp();
+          cuda::warp_sync();
 #pragma unroll
           for (int i = 0; i < RadixDigits::kCount; i += cuda::kWarpSize) spans_[i + lane] = {};
         }
@@ -75,7 +75,7 @@ class ListSearch {
     }
   }
 
-  /// For a search that shortlists, when at most kMaxToSort of its range are listed.
+  /// For a search that `sorts`, when at most kMaxToSort of its range are listed.
   __device__ __noinline__ void sort(KeyList list, const Search& search, SearchResult& found) {
     const KeyRange range = search.range;
     const auto target = static_cast<uint32_t>(search.target);
@@ -95,8 +95,8 @@ class ListSearch {
       uint32_t place = 0;
 #pragma unroll 4
       for (uint32_t j = threadIdx.x % 4; j < count; j += 4) place += few[j] < sort_key;
-      place += __shfl_xor_sync(cuda::kAllLanes, place, 1);
-      place += __shfl_xor_sync(cuda::kAllLanes, place, 2);
+      place += cuda::shuffle_xor(place, 1);
+      place += cuda::shuffle_xor(place, 2);
       if (threadIdx.x % 4 != 0 || i >= count || place >= target) continue;
       sorted_top_k().sort_keys[place] = sort_key;
       if (place + 1 == target) found = {sort_key, target, true};
@@ -106,7 +106,7 @@ class ListSearch {
   }
 
  private:
-  /// The sum of the amounts at this lane's rank and before it. Only the first `count` lanes have
+  /// The sum of the amounts at this lane's sort key and before it. Only the first `count` lanes have
   /// any.
   __device__ static uint32_t inclusive_sum_by_key(SortKey sort_key, uint32_t amount, int count) {
     constexpr int kGroup = 4;

@@ -1,4 +1,4 @@
-// A radix round: the ranks in question are tallied by digit, and one warp finds the digit in which
+// A radix round: the candidates' measures are summed by digit, and one warp finds the digit in which
 // a search ends.
 #pragma once
 
@@ -87,7 +87,7 @@ class DigitHistogram {
     return atomicAdd(halves(digit) + 1, 1 << (kSumBits - 32)) >> (kSumBits - 32);
   }
 
-  /// For one warp, after a barrier. It leaves the tallies clear.
+  /// For one warp, after a barrier. It leaves the sums clear.
   __device__ DigitHit find_digit(const Search& search, uint64_t prefix) {
     constexpr int kEach = RadixDigits::kCount / cuda::kWarpSize;
     uint64_t* const mine = digit_sums_ + kEach * cuda::lane_id();
@@ -100,7 +100,7 @@ class DigitHistogram {
       all += own[i] + own[i + 1];
     }
     uint64_t inclusive = prefix + sum_of(cuda::warp_inclusive_sum(all));
-    const uint32_t reaching = __ballot_sync(cuda::kAllLanes, search.reaches(inclusive));
+    const uint32_t reaching = cuda::warp_ballot(search.reaches(inclusive));
     int which = kEach - 1;
     uint64_t entry = own[which], before = inclusive -= sum_of(entry);
 #pragma unroll

@@ -16,7 +16,7 @@ class TieSearch {
     if (threadIdx.x == 0) counted_ = kNothing;
   }
 
-  /// Goes on with a search that has `prefix` all that ranks before `key`. Returns false, with
+  /// Goes on with a search whose measure before `key` is `prefix`. Returns false, with
   /// `found` untouched, if the elements of that key fall short. Given a `list`, it fills that too.
   template <class Slice>
   __device__ __noinline__ bool locate(uint32_t key, const Binning& binning, const Search& search,
@@ -55,7 +55,7 @@ class TieSearch {
     const uint32_t first = list ? 1 : last;
     const bool wanted =
         lane < kSelectWarps && before < min_of(inclusive, last) && inclusive >= first;
-    for (uint32_t lanes = __ballot_sync(cuda::kAllLanes, wanted); lanes != 0; lanes &= lanes - 1) {
+    for (uint32_t lanes = cuda::warp_ballot(wanted); lanes != 0; lanes &= lanes - 1) {
       const int source = lowest_bit(lanes);
       const auto take = [&](uint32_t ordinal, uint32_t position) {
         const SortKey sort_key = ties.sort_key(position);
@@ -80,7 +80,7 @@ class TieSearch {
 
     __device__ explicit Ties(uint32_t wanted)
         : key(wanted),
-          value(to_float(value_of_key<typename Slice::Element>(key))),
+          value(to_float(value_of_key<typename Slice::Value>(key))),
           shift(max_of(slice.codec.position_bits - __builtin_ctz(kParts),
                        __builtin_ctz(ChunkT::kWarpSpan))) {}
 
@@ -91,7 +91,7 @@ class TieSearch {
     /// One bit for each of them in the lane's chunk, in order.
     __device__ uint32_t in_chunk(uint32_t first) const {
       if (value > -kInfinity) [[likely]]
-        return slice.row.load(first).equal(value);
+        return slice.equal_in_chunk(first, value);
       uint32_t bits = 0;  // Padding looks like -inf, and NaN equals nothing.
       NGRAMOPS_NO_UNROLL
       for (int i = 0; i < ChunkT::kSize; ++i) {
@@ -114,14 +114,13 @@ class TieSearch {
       if (threadIdx.x < kParts) own_[threadIdx.x] = 0;
       __syncthreads();
     }
-    ties.slice.for_each_chunk([&](float top) { return !(top < ties.value); },
-                              [&](uint32_t first, bool all_equal, auto top) {
-                                const uint32_t count = !all_equal ? __popc(ties.in_chunk(first))
-                                                       : key_of(top) == ties.key
-                                                           ? Slice::ChunkT::kSize
-                                                           : 0;
-                                if (count > 0) atomicAdd(own_ + (first >> ties.shift), count);
-                              });
+    const auto count_chunk = [&](uint32_t first, bool all_equal, auto top) {
+      const uint32_t count = !all_equal                ? __popc(ties.in_chunk(first))
+                             : key_of(top) == ties.key ? Slice::ChunkT::kSize
+                                                       : 0;
+      if (count > 0) atomicAdd(own_ + (first >> ties.shift), count);
+    };
+    ties.slice.for_each_chunk([&](float top) { return !(top < ties.value); }, count_chunk);
     cuda::cluster_sync();
     if (threadIdx.x == 0) counted_ = ties.key;
   }

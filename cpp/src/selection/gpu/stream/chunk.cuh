@@ -1,4 +1,4 @@
-// Streaming a row of floats through a warp's registers.
+// The part of a row that a thread holds in its registers, and packed operations on it.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -10,23 +10,9 @@
 
 namespace ngramops::detail {
 
-/// Of each float in the two words; NaN if either is.
-template <class T>
-__device__ __forceinline__ uint32_t packed_max(uint32_t a, uint32_t b) {
-  uint32_t larger;
-  if constexpr (std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
-  } else if constexpr (std::is_same_v<T, Float16>) {
-    asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
-  } else {
-    asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
-  }
-  return larger;
-}
-
 template <class T>
 __device__ __forceinline__ T max_or_nan(T a, T b) {
-  return from_bits<T>(packed_max<T>(bit_cast<BitsOf<T>>(a), bit_cast<BitsOf<T>>(b)));
+  return from_bits<T>(cuda::packed_max<T>(bit_cast<BitsOf<T>>(a), bit_cast<BitsOf<T>>(b)));
 }
 
 /// The least range that holds the same values of `T`.
@@ -69,11 +55,11 @@ struct Chunk {
     uint32_t even = words[0], odd = words[1];
 #pragma unroll
     for (int w = 2; w < count; w += 2) {
-      even = packed_max<T>(even, words[w]);
-      odd = packed_max<T>(odd, words[w + 1]);
+      even = cuda::packed_max<T>(even, words[w]);
+      odd = cuda::packed_max<T>(odd, words[w + 1]);
     }
-    even = packed_max<T>(even, odd);
-    return from_bits<T>(kPerWord > 1 ? packed_max<T>(even, even >> 16) : even);
+    even = cuda::packed_max<T>(even, odd);
+    return from_bits<T>(kPerWord > 1 ? cuda::packed_max<T>(even, even >> 16) : even);
   }
 
   __device__ bool all_equal() const {
@@ -84,8 +70,8 @@ struct Chunk {
     return differing == 0;
   }
 
-  /// One bit for each element of the range, whose bounds must be values of `T`, and perhaps for
-  /// others. A NaN passes, and a bound that is NaN stops nothing.
+  /// One bit for each element of the range, and perhaps for others. A NaN passes, and a bound that
+  /// is NaN stops nothing.
   __device__ uint32_t hits(ValueRange range) const {
     uint32_t bits = 0;
     if constexpr (kPerWord == 1) {
@@ -131,11 +117,13 @@ struct Chunk {
   }
 
   /// Stores -inf over the elements that rank after `last`. `first` is the chunk's position.
-  __device__ void mask_after(uint32_t first, const KeyCodec<T>& codec, SortKey last) {
+  template <class Value>
+  __device__ void mask_after(uint32_t first, const KeyCodec<Value>& codec, SortKey last) {
     const uint32_t last_tie = codec.position(last);
     const float cut = codec.value(last), above = codec.value(last - codec.mask() - 1);
     if (first > last_tie || first + offset(kSize - 1) <= last_tie) {
-      return mask_below(first > last_tie ? above : cut);
+      const float least = first > last_tie ? above : cut;
+      return mask_below(std::is_same_v<Value, T> ? least : rounded_inward<T>({least, least}).low);
     }
     const Chunk given = *this;
 #pragma unroll
@@ -169,89 +157,6 @@ struct Chunk {
       return pair_of(__byte_perm(bit_cast<uint32_t>(value), 0, 0x3232));
     else
       return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
-  }
-};
-
-/// Positions count from the 16-byte boundary at or before the row, so packs are aligned. Nothing
-/// outside the row is read: it appears as -inf.
-template <class T>
-struct ChunkedRow {
-  using ChunkT = Chunk<T>;
-
-  uint32_t begin, end;
-  const T* base;
-  int64_t step;  ///< Between elements. Any other than 1 is read an element at a time.
-
-  __device__ ChunkedRow(const T* row, int64_t width, int64_t element_step = 1)
-      : begin(element_step == 1 ? misalignment(row) : 0),
-        end(begin + static_cast<uint32_t>(width)),
-        base(row - begin),
-        step(element_step) {}
-
-  __device__ ChunkedRow(uint32_t first, uint32_t past, const T* origin, int64_t element_step)
-      : begin(first), end(past), base(origin), step(element_step) {}
-
-  __device__ bool contains(uint32_t position) const { return position >= begin && position < end; }
-  __device__ T at(uint32_t position) const { return base[position * step]; }
-
-  __device__ bool contains_run(uint32_t first, uint32_t count) const {
-    return step == 1 && first >= begin && first + count <= end;
-  }
-  __device__ bool contains_chunk(uint32_t first) const {
-    return contains_run(first, ChunkT::offset(ChunkT::kSize - 1) + 1);
-  }
-
-  /// `first` is the position of the lane's first element. Loads its first `Packs` packs.
-  template <int Packs = ChunkT::kPacks>
-  __device__ ChunkT load(uint32_t first) const {
-    Pack<uint4, ChunkT::kPacks> packs;
-    const auto* source = reinterpret_cast<const uint4*>(base + first);
-    if (contains_chunk(first)) [[likely]] {
-#pragma unroll
-      for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
-      return bit_cast<ChunkT>(packs);
-    }
-    uint32_t partial = 0;
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) {
-      const uint32_t start = first + ChunkT::offset(p * ChunkT::kPerPack);
-      packs.at[p] = {ChunkT::kMasked, ChunkT::kMasked, ChunkT::kMasked, ChunkT::kMasked};
-      if (contains_run(start, ChunkT::kPerPack))
-        packs.at[p] = source[p * cuda::kWarpSize];
-      else if (start < end)
-        partial |= 1 << p;
-    }
-    for (; partial != 0; partial &= partial - 1) {
-      const int which = lowest_bit(partial);
-      const uint4 pack = load_partial(first + ChunkT::offset(which * ChunkT::kPerPack));
-#pragma unroll
-      for (int p = 0; p < Packs; ++p) {
-        if (p == which) packs.at[p] = pack;
-      }
-    }
-    return bit_cast<ChunkT>(packs);
-  }
-
-  /// Asks L2 for that many elements: by default, the warp's chunks. Lane 0 must be among the
-  /// callers.
-  __device__ void prefetch(uint32_t first, uint32_t count = ChunkT::kWarpSpan) const {
-#if __CUDA_ARCH__ >= 900
-    const uint32_t from = max_of(first, round_up<uint32_t>(begin, ChunkT::kPerPack));
-    const uint32_t to = min_of(first + count, end / ChunkT::kPerPack * ChunkT::kPerPack);
-    if (cuda::lane_id() != 0 || step != 1 || from >= to) return;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(base + from),
-                 "r"((to - from) * uint32_t{sizeof(T)}));
-#endif
-  }
-
- private:
-  __device__ uint4 load_partial(uint32_t start) const {
-    Pack<T> pack;
-#pragma unroll
-    for (int i = 0; i < ChunkT::kPerPack; ++i) {
-      pack.at[i] = contains(start + i) ? at(start + i) : negative_infinity<T>();
-    }
-    return bit_cast<uint4>(pack);
   }
 };
 

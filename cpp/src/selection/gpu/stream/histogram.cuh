@@ -33,7 +33,7 @@ class ClusterHistogram {
   }
 
   /// The first pass, with kLogits, does not check for carries. One takes 45,000 tokens in one bin,
-  /// and waiting for each sum costs more than weighing those rare rows again: see `OverflowCheck`.
+  /// and waiting for each sum costs more than binning those rare rows again: see `OverflowCheck`.
   template <ScoreKind kKind, bool kOneBlockPerSm = false, class T>
   __device__ void add(const Chunk<T>& chunk, bool all_equal, const Binning& binning) {
     const auto binned_at = [&](int i) { return binning.bin_of<kKind>(chunk[i], cuda::lane_id()); };
@@ -67,7 +67,7 @@ class ClusterHistogram {
     static constexpr int32_t kOverflowed = -(1 << 18);
   };
 
-  /// This thread's part of the Balance, when it has added `count` logits. After a barrier.
+  /// This thread's part of the OverflowCheck, when it has added `count` logits. After a barrier.
   __device__ int32_t surplus(uint32_t count) const {
     const auto sums = load_pack<uint32_t, kEach>(sums_ + kEach * threadIdx.x);
     const auto carries = load_pack<uint32_t, kEach / 2>(carries_ + kEach / 2 * threadIdx.x);
@@ -89,7 +89,7 @@ class ClusterHistogram {
     for (int i = 0; i < kEach; ++i) sum += joined(i, low.at[i], high.at[i / 2]) * multipliers.at[i];
 #pragma unroll
     for (int step = 1; step < kSharing; step *= 2)
-      sum += __shfl_xor_sync(cuda::kAllLanes, sum, step);
+      sum += cuda::shuffle_xor(sum, step);
     if (threadIdx.x % kSharing == 0) octaves_[threadIdx.x / kSharing] = sum;
   }
 
@@ -106,7 +106,7 @@ class ClusterHistogram {
     if (depth + 1 >= kOctaves) sums[1] = 0;
     // An octave's sum shows whether any of its bins can have carried.
     const uint32_t carried =
-        __ballot_sync(cuda::kAllLanes, (sums[0] | sums[1]) >> 32 >= multipliers_[0]);
+        cuda::warp_ballot((sums[0] | sums[1]) >> 32 >= multipliers_[0]);
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       sums[i] = sums[i] << binning.left_shift(upper - i) >> (binning.right_shift(upper - i) & 63);
@@ -148,7 +148,7 @@ class ClusterHistogram {
     const uint64_t inclusive = cuda::warp_inclusive_sum<kHalf>(own), before = inclusive - own;
     const uint64_t between = before + mantissas[1] * upper, needed = (target - above)
                                                                      << right_shift;
-    __syncwarp();
+    cuda::warp_sync();
     if (before < needed && (inclusive >= needed || place == kHalf - 1)) {
       const bool first = between >= needed;
       (half ? hits_.b : hits_.a) = {low + first,
@@ -159,7 +159,7 @@ class ClusterHistogram {
                                     above,
                                     first ? before : between};
     }
-    __syncwarp();
+    cuda::warp_sync();
     return hits_;
   }
 
@@ -181,8 +181,8 @@ class ClusterHistogram {
   uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
   uint32_t multipliers_[kBinsPerOctave];
   alignas(16) uint64_t octaves_[kBins / kBinsPerOctave];
-  Weight octave_prefixes_[2 * cuda::kWarpSize +
-                          1];  ///< Before each octave from the top, over all the parts.
+  /// The weight before each octave from the top, over all the parts.
+  Weight octave_prefixes_[2 * cuda::kWarpSize + 1];
   BinHitPair hits_;
   int blocks_;
   uint32_t carried_;  ///< A bit for each two octaves.

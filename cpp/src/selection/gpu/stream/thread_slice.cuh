@@ -1,58 +1,50 @@
-// A thread's share of a row. The first pass notes the maximum of each of its chunks, or of each
+// A thread's share of a row. The first pass keeps the maximum of each of its chunks, or of each
 // few, so that later passes read only the chunks that can matter.
 #pragma once
 
 #include "core/gpu/launch.cuh"
 #include "selection/gpu/stream/chunk_tags.cuh"
+#include "selection/gpu/stream/row_source.cuh"
 
 namespace ngramops::detail {
 
-enum class RowKind {
-  kPlain,
-  kStrided,  ///< Its step may be other than 1.
-  kTagged,   ///< Float32 probabilities, whose ChunkTags the first pass keeps.
-};
-
 /// Whole warps call `for_each_chunk`, `visit` and `visit_values`.
-template <class T, RowKind Kind = RowKind::kPlain>
+template <class Source>
 class ThreadSlice {
  public:
-  using Element = T;
-  using ChunkT = Chunk<T>;
+  using Stored = typename Source::Stored;
+  using Value = typename Source::Value;
+  using ChunkT = Chunk<Stored>;
 
   static constexpr int static_bytes() { return sizeof(Saved); }
 
-  /// For one thread. The notes go at that offset in dynamic shared memory, and then the tags.
-  __device__ static void init(const ChunkedRow<T>& row, bool prefers_last, const SliceGrid& grid,
+  /// For one thread. The chunk maxima go at that offset in dynamic shared memory, and then the tags.
+  __device__ static void init(const Source& row, bool prefers_last, const SliceGrid& grid,
                               int maxima_offset) {
-    saved().shape = {row.base,
-                     row.step,
-                     row.begin,
-                     row.end,
+    saved().shape = {row,
                      {row.end, prefers_last},
                      grid.maxima_shift,
                      maxima_offset,
-                     maxima_offset + grid.maxima * kSelectThreads * int{sizeof(T)}};
+                     maxima_offset + grid.maxima * kSelectThreads * int{sizeof(Stored)}};
   }
 
   /// Read anew from shared memory by each phase, so that nothing stays in registers between them.
   /// Neighbouring chunks go to different blocks, so that each sees a like sample of the row.
   __device__ ThreadSlice()
-      : row(saved().shape.begin, saved().shape.end, saved().shape.base,
-            Kind == RowKind::kStrided ? saved().shape.step : 1),
+      : row(saved().shape.row),
         codec(saved().shape.codec),
         first_((cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * ChunkT::kWarpSpan +
                cuda::lane_id() * ChunkT::kPerPack),
         stride_bits_(lowest_bit(cuda::cluster_size() * kSelectThreads * ChunkT::kSize)),
         maxima_shift_(saved().shape.maxima_shift),
         chunk_maxima_(
-            reinterpret_cast<T*>(cuda::dynamic_shared<char>() + saved().shape.maxima_offset) +
+            reinterpret_cast<Stored*>(cuda::dynamic_shared<char>() + saved().shape.maxima_offset) +
             threadIdx.x) {
     __builtin_assume(__isGlobal(row.base));
   }
 
-  const ChunkedRow<T> row;
-  const KeyCodec<T> codec;
+  const Source row;
+  const KeyCodec<Value> codec;
 
   __device__ int steps() const {
     return first_ < row.end ? ((row.end - 1 - first_) >> stride_bits_) + 1 : 0;
@@ -62,22 +54,22 @@ class ThreadSlice {
   __device__ uint32_t first_of(int step) const { return first_ + (step << stride_bits_); }
 
   /// The maximum of at least that step's chunk.
-  __device__ T chunk_max(int step) const {
+  __device__ Stored chunk_max(int step) const {
     return chunk_maxima_[(step >> maxima_shift_) * kSelectThreads];
   }
 
   struct Scanned {
-    T best;
+    Stored best;
     uint32_t mixed;
   };
 
-  /// The first pass, from the first step's chunk on. Calls `body(chunk, all_equal)`. Its result
-  /// must go to `end_scan`. A `kOneBlockPerSm` block has too few warps to hide its loads, and the
-  /// registers to keep one ahead.
+  /// The first pass, from the first step's chunk on. Calls `body(chunk, all_equal)`, and its result
+  /// must go to `end_scan`. A block that is alone on its multiprocessor has too few warps to hide
+  /// its loads, and the registers to keep one ahead.
   template <bool kOneBlockPerSm, class Body>
   __device__ Scanned scan(ChunkT next, const Body& body) const {
     uint32_t mixed = 0;
-    T best = negative_infinity<T>();
+    Stored best = negative_infinity<Stored>();
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < steps(); ++step) {
       if (!kOneBlockPerSm && step > 0) next = row.load(first_of(step));
@@ -86,9 +78,9 @@ class ThreadSlice {
         next = row.load(first_of(step + 1));
         if (step + 2 < steps()) row.prefetch(first_of(step + 2));
       }
-      T top = chunk.max();
+      Stored top = chunk.max();
       bool all_equal = chunk.all_equal() && row.contains_chunk(first_of(step));
-      if constexpr (Kind == RowKind::kTagged) tags(step) = ChunkTags::of(chunk);
+      if constexpr (Source::kTagged) tags(step) = ChunkTags::of(chunk);
       body(chunk, all_equal);
       const int slot = step >> maxima_shift_;
       if (step != slot << maxima_shift_) {
@@ -103,12 +95,12 @@ class ThreadSlice {
   }
 
   /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
-  __device__ static T end_scan(Scanned scanned) {
+  __device__ static Value end_scan(Scanned scanned) {
     saved().mixed[threadIdx.x] = scanned.mixed;
-    return scanned.best;
+    return Source::as_value(scanned.best);
   }
 
-  /// The high 16 bits of the key of this thread's `n`th best note; all ones if it has fewer.
+  /// The high 16 bits of the key of this thread's `n`th best chunk maximum; all ones if it has fewer.
   __device__ uint32_t nth_best_maximum(int n) const {
     if (n > maxima()) return 0xffff;
     uint32_t from = 0;
@@ -116,7 +108,7 @@ class ThreadSlice {
       uint32_t least = ~0u;
       for (int slot = 0; slot < maxima(); ++slot) {
         const uint32_t tag =
-            key_of(chunk_maxima_[slot * kSelectThreads]) >> (8 * sizeof(T) - 16) << 8 | slot;
+            key_of(Source::as_value(chunk_maxima_[slot * kSelectThreads])) >> (8 * sizeof(Value) - 16) << 8 | slot;
         if (tag >= from) least = min_of(least, tag);
       }
       from = least + 1;
@@ -133,11 +125,11 @@ class ThreadSlice {
       for_each_flagged(flag_steps(wanted, from), from, body);
   }
 
-  /// Loads the chunks that reach `least`. Each must have a note of its own: noting it anew changes
-  /// nothing, but keeps ptxas from dropping the load.
+  /// Loads the chunks that reach `least`. Each must have a maximum of its own: storing that again
+  /// changes nothing, but keeps ptxas from dropping the load.
   __device__ void read_again(float least) const {
     for_each_chunk([&](float top) { return top >= least; },
-                   [&](uint32_t first, bool all_equal, T) {
+                   [&](uint32_t first, bool all_equal, Value) {
                      if (!all_equal)
                        chunk_maxima_[(first >> stride_bits_) * kSelectThreads] =
                            row.load(first).max();
@@ -148,7 +140,7 @@ class ThreadSlice {
   /// whole chunk of equal values, which is not even loaded.
   template <class Sink>
   __device__ void visit(KeyRange a, KeyRange b, const Sink& sink) const {
-    const auto takes_whole = [&](T value, uint32_t first) {
+    const auto takes_whole = [&](Value value, uint32_t first) {
       const KeyRange span = span_of(value, first);
       if (!a.covers(span) && !b.covers(span))
         return a.intersect(span).empty() && b.intersect(span).empty();
@@ -157,29 +149,35 @@ class ThreadSlice {
     };
     for_each_hit(codec.values(a), codec.values(b), takes_whole, [&](uint32_t position) {
       if (!row.contains(position)) return;
-      const T value = row.at(position);
+      const Value value = row.at(position);
       const SortKey sort_key = codec.encode(value, position);
       if (a.contains(sort_key) | b.contains(sort_key)) sink(value, position, 1);
     });
   }
 
-  /// Calls `sink(value, position)` for the elements of either range, whose bounds are values of T,
+  /// Calls `sink(value, position)` for the elements of either range, whose bounds are exact as Value,
   /// and seldom for others.
   template <class Sink>
   __device__ void visit_values(ValueRange a, ValueRange b, const Sink& sink) const {
     const auto read = [&](uint32_t position) {
       const bool inside = row.contains(position);
-      const T value = row.at(inside ? position : row.begin);
+      const Value value = row.at(inside ? position : row.begin);
       const bool in_b = !b.empty() && b.contains(to_float(value));
       // Only tags let many others through. Without the test, `sink` need not wait for the load.
-      if (inside & ((Kind != RowKind::kTagged) | a.contains(to_float(value)) | in_b))
+      if (inside & (!Source::kTagged | a.contains(to_float(value)) | in_b))
         sink(value, position);
     };
-    for_each_hit(a, b, [](T, uint32_t) { return false; }, read);
+    for_each_hit(a, b, [](Value, uint32_t) { return false; }, read);
   }
 
-  /// Of a uniform chunk.
-  __device__ KeyRange span_of(T value, uint32_t position) const {
+  /// Bit `i` says whether element `i` of the chunk at `first` equals `value`, which is a Value.
+  __device__ uint32_t equal_in_chunk(uint32_t first, float value) const {
+    if (!std::is_same_v<Value, Stored> && to_float(from_float<Stored>(value)) != value) return 0;
+    return row.load(first).equal(value);
+  }
+
+  /// Of a chunk whose elements are all equal.
+  __device__ KeyRange span_of(Value value, uint32_t position) const {
     const SortKey a = codec.encode(value, position),
                   b = codec.encode(value, position + ChunkT::offset(ChunkT::kSize - 1));
     return {min_of(a, b), max_of(a, b)};
@@ -190,13 +188,11 @@ class ThreadSlice {
 
   struct Saved {
     struct {
-      const T* base;
-      int64_t step;
-      uint32_t begin, end;
-      KeyCodec<T> codec;
+      Source row;
+      KeyCodec<Value> codec;
       int maxima_shift, maxima_offset, tags_offset;
     } shape;
-    uint32_t mixed[kSelectThreads];  ///< A bit for each note whose elements are not all equal.
+    uint32_t mixed[kSelectThreads];  ///< A bit for each maximum whose elements differ.
   };
 
   __device__ static Saved& saved() {
@@ -209,7 +205,7 @@ class ThreadSlice {
     return reinterpret_cast<ChunkTags*>(all)[step * kSelectThreads + threadIdx.x];
   }
 
-  /// A bit for each of kFlags steps `from` that one, which is set if its note passes `wanted`.
+  /// A bit for each of kFlags steps `from` that one, which is set if its maximum passes `wanted`.
   template <class Wanted>
   __device__ uint32_t flag_steps(const Wanted& wanted, int from) const {
     uint32_t flagged = 0;
@@ -226,11 +222,11 @@ class ThreadSlice {
   template <class Body>
   __device__ void for_each_flagged(uint32_t flagged, int from, const Body& body) const {
     const uint32_t mixed = saved().mixed[threadIdx.x];
-    while (__any_sync(cuda::kAllLanes, flagged != 0)) {
+    while (cuda::warp_any(flagged != 0)) {
       if (flagged == 0) continue;
       // The last to be read are likeliest to be cached.
       const int step = from + take_highest(flagged);
-      body(first_of(step), !(mixed >> (step >> maxima_shift_) & 1), chunk_max(step));
+      body(first_of(step), !(mixed >> (step >> maxima_shift_) & 1), Source::as_value(chunk_max(step)));
     }
   }
 
@@ -240,14 +236,14 @@ class ThreadSlice {
   __device__ void for_each_hit(ValueRange a, ValueRange b, const TakesWhole& takes_whole,
                                const Read& read) const {
     const auto wanted = [&](float top) { return !(top < a.low) | (!b.empty() & !(top < b.low)); };
-    const auto read_chunk = [&](uint32_t first, bool all_equal, T top) {
+    const auto read_chunk = [&](uint32_t first, bool all_equal, Value top) {
       if (all_equal && takes_whole(top, first)) return;
       const ChunkT chunk = row.load(first);
       uint32_t hits = chunk.hits(a);
       if (!b.empty()) hits |= chunk.hits(b);
       while (hits != 0) read(first + ChunkT::offset(ChunkT::index_of_hit(take_highest(hits))));
     };
-    if constexpr (Kind == RowKind::kTagged) {
+    if constexpr (Source::kTagged) {
       for_each_flagged(
           read_tag_matches(flag_steps(wanted, 0), TagFilter(a, b.empty() ? a : b), read), 0,
           read_chunk);
@@ -256,7 +252,7 @@ class ThreadSlice {
     }
   }
 
-  /// Calls `read(position)` for the elements of the `flagged` steps that pass the sieve. Returns
+  /// Calls `read(position)` for the elements of the `flagged` steps that pass the filter. Returns
   /// the steps where so many pass that it is better to read the chunk.
   template <class Read>
   __device__ uint32_t read_tag_matches(uint32_t flagged, const TagFilter& filter,
@@ -268,7 +264,7 @@ class ThreadSlice {
     while (flagged != 0) {
       const int step = take_highest(flagged);
       const ChunkTags marks = filter.marks(mine[step * kSelectThreads]);
-      const T* const first = row.base + first_of(step);
+      const Stored* const first = row.base + first_of(step);
       const bool inside = row.contains_chunk(first_of(step));
 #pragma unroll
       for (int p = 0; p < ChunkT::kPacks; ++p) {
@@ -276,7 +272,7 @@ class ThreadSlice {
       }
       if (marks.any()) matched |= 1u << step;
     }
-    while (__any_sync(cuda::kAllLanes, matched != 0)) {
+    while (cuda::warp_any(matched != 0)) {
       if (matched == 0) continue;
       const int step = take_highest(matched);
       uint32_t hits = TagFilter::hits(filter.marks(mine[step * kSelectThreads]));
@@ -295,7 +291,7 @@ class ThreadSlice {
 
   const uint32_t first_;
   const int stride_bits_, maxima_shift_;
-  T* const chunk_maxima_;
+  Stored* const chunk_maxima_;
 };
 
 }  // namespace ngramops::detail

@@ -1,0 +1,172 @@
+// The one pass that streams a whole row from memory. It finds the maximum, bounds the top k, and
+// builds the histogram. The maximum is not known yet, so the binning is guessed from a sample of
+// the row; after a bad guess the histogram is built again.
+#pragma once
+
+#include "selection/gpu/shared_memory.cuh"
+
+namespace ngramops::detail {
+
+/// All the cluster's threads call `scan`, and then `reduce`.
+template <class Source>
+class FirstPass {
+  using Slice = ThreadSlice<Source>;
+  using Value = typename Source::Value;
+  using ChunkT = typename Slice::ChunkT;
+
+ public:
+  /// Waits for the prior kernel, and returns this thread's maximum. `meanwhile` runs while the
+  /// first loads are in flight.
+  template <bool kOneBlockPerSm, class Meanwhile>
+  __device__ static Value scan(const FirstPassPlan plan, const Meanwhile& meanwhile) {
+    const Slice slice;
+    // Every warp guesses the binning from the same sample.
+    const uint32_t middle = slice.row.end / 2 / ChunkT::kWarpSpan * ChunkT::kWarpSpan +
+                            cuda::lane_id() * ChunkT::kPerPack;
+    const bool guesses = plan.factor > 0 && !plan.probabilities;
+    ChunkT sample{};
+    cuda::pdl_wait_and_trigger();
+    if (guesses) sample = slice.row.template load<1>(middle);
+    const ChunkT first = slice.row.load(slice.first_of(0));
+
+    meanwhile();
+    Binning binning = Binning::around(0, plan.factor, true);
+    if (guesses) {
+      const float sample_max = to_float(value_of_key<Value>(cuda::warp_min(key_of(Source::as_value(sample.max(4))))));
+      binning = Binning::around(sample_max > -kInfinity ? sample_max : 0, plan.factor, false);
+    }
+    const uint32_t max_logits = guesses ? slice.max_steps() * kSelectThreads * ChunkT::kSize : 0;
+    const bool bins_row = plan.factor > 0 && binning.kind != ScoreKind::kLargeLogits &&
+                          max_logits <= OverflowCheck::kMaxLogits;
+    if (!bins_row) binning.factor = 0;
+    if (threadIdx.x == 0) {
+      memory().guessed_binning = binning, memory().has_histogram = bins_row;
+      memory().may_carry = max_logits > OverflowCheck::kMinToOverflow;
+    }
+    const bool probabilities = Source::kTagged || plan.probabilities;
+    return Slice::end_scan(
+        !bins_row ? slice.template scan<kOneBlockPerSm>(first, [](const ChunkT&, bool) {})
+        : probabilities
+            ? scan_and_add<kOneBlockPerSm, ScoreKind::kProbabilities>(slice, first, binning)
+            : scan_and_add<kOneBlockPerSm, ScoreKind::kLogits>(slice, first, binning));
+  }
+
+  /// The last warp of each block passes the RowStats to `use`. The one before passes the binning to
+  /// `on_histogram`, which may look bins up. A barrier must follow.
+  template <class Use, class OnHistogram>
+  __device__ static void reduce(const FirstPassPlan& plan, Value top, const Use& use,
+                                const OnHistogram& on_histogram) {
+    atomicMin(&memory().report.best_key, key_or_nan(top));
+    if (plan.top_k > 1) bound_candidates(plan.top_k, top);
+    if (plan.factor > 0) {
+      __syncthreads();
+      const bool may_carry = memory().may_carry;
+      histogram().sum_octaves();
+      if (may_carry) {
+        const int32_t surplus =
+            cuda::warp_sum(histogram().surplus(Slice().steps() * ChunkT::kSize));
+        if (cuda::lane_id() == 0) atomicAdd(&memory().report.surplus, surplus);
+      }
+    }
+    cuda::cluster_sync();
+    if (!is_reducing_warp()) return;
+    const bool reports_stats = cuda::warp_id() == kSelectWarps - 1;
+    Binning binning = memory().guessed_binning;
+    if (reports_stats || !plan.probabilities) {  // Their binning does not depend on the row.
+      SelectionMemory::Report report;
+      if (cuda::lane_id() < cuda::cluster_size())
+        report = bit_cast<SelectionMemory::Report>(
+            load_pack(&cuda::map_to_block(cuda::lane_id(), memory().report).best_key));
+      const uint32_t best_key = cuda::warp_min(report.best_key);
+      const bool overflowed =
+          cuda::warp_any(report.surplus < OverflowCheck::kOverflowed);
+      const float best = to_float(value_of_key<Value>(best_key));
+      if (binning.factor == 0 || overflowed || !binning.set_maximum(best)) binning.factor = 0;
+      if (reports_stats) {
+        if (cuda::lane_id() == 0) memory().cluster_best_key = best_key;
+        return use(RowStats{best, candidates(best_key, cuda::warp_max(report.bound_key)), binning});
+      }
+    }
+    if (binning.factor != 0) histogram().accumulate(binning, cuda::cluster_size());
+    cuda::warp_sync();
+    on_histogram(binning);
+  }
+
+  /// After `reduce`, whose cluster barrier empties L1. The warps that wait read back the chunks
+  /// of a short slice that a search is likeliest to need.
+  __device__ static void warm_cache() {
+    constexpr int kMaxSteps = 3, kNearOctaves = 11;
+    static_assert(kMaxSteps * sizeof(typename Source::Stored) <= kMaxMaximaBytes);
+    const Slice slice;
+    const Binning& binning = memory().guessed_binning;
+    const bool pays = (cuda::cluster_size() > 1) & (slice.max_steps() <= kMaxSteps);
+    if (is_reducing_warp() | (binning.factor == 0) | !pays) return;
+    const float best = to_float(value_of_key<Value>(memory().report.best_key));
+    slice.read_again(binning.probabilities() ? best / (1 << kNearOctaves)
+                                             : best - kNearOctaves / 4.0f * binning.inverse);
+  }
+
+ private:
+  using OverflowCheck = ClusterHistogram::OverflowCheck;
+
+  static constexpr uint32_t kLastKey = 2 * (kSignBit<Value> - 1) + 1;
+
+  __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
+  __device__ static ClusterHistogram& histogram() { return memory().histogram; }
+
+  /// The last warps have the least of the row.
+  __device__ static bool is_reducing_warp() { return cuda::warp_id() >= kSelectWarps - 2; }
+
+  /// A loop for each kind of score: one loop with a branch in it spills registers.
+  template <bool kOneBlockPerSm, ScoreKind kKind>
+  __device__ static auto scan_and_add(const Slice& slice, const ChunkT& first,
+                                      const Binning& binning) {
+    return slice.template scan<kOneBlockPerSm>(first, [&](const ChunkT& chunk, bool all_equal) {
+      histogram().template add<kKind, kOneBlockPerSm>(chunk, all_equal, binning);
+    });
+  }
+
+  /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
+  __device__ static void bound_candidates(int32_t top_k, Value top) {
+    constexpr int kGroups = SelectionMemory::kGroups, kDropped = 8 * sizeof(Value) - 16;
+    const int share = ((top_k - 1) >> lowest_bit(cuda::cluster_size())) + 1;
+    uint32_t bound = 0;
+    bool publishes = threadIdx.x == 0;
+    if (share <= kGroups * 3 / 4) {
+      // Each group of four threads counts the groups whose maximum is better than its own.
+      uint32_t tag = key_of(top) >> kDropped << 8 | threadIdx.x / 4, better = 0;
+      tag = min_of(tag, cuda::shuffle_xor(tag, 1));
+      tag = min_of(tag, cuda::shuffle_xor(tag, 2));
+      if (threadIdx.x % 4 == 0) memory().groups[threadIdx.x / 4] = tag;
+      __syncthreads();
+#pragma unroll 2
+      for (int i = threadIdx.x % 4 * 4; i < kGroups; i += 16) {
+#pragma unroll
+        for (const uint32_t other : load_pack(memory().groups + i).at)
+          better += (other - tag) >> 31;
+      }
+      better += cuda::shuffle_xor(better, 1);
+      better += cuda::shuffle_xor(better, 2);
+      bound = tag >> 8;
+      publishes = better + 1 == share && threadIdx.x % 4 == 0;
+    } else {
+      // Each thread stands for several of its chunk maxima, and the block bisects over those.
+      const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
+      const uint32_t mine = Slice().nth_best_maximum(each);
+      NGRAMOPS_NO_UNROLL
+      for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
+        if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
+      }
+    }
+    if (publishes) memory().report.bound_key = ((bound + 1) << kDropped) - 1;
+  }
+
+  __device__ static KeyRange candidates(uint32_t best_key, uint32_t bound_key) {
+    uint32_t bound = max_of(bound_key, best_key);
+    // Padding looks like -inf, and a NaN hides the maximum of its chunk.
+    if (bound == 0 || bound >= key_of(negative_infinity<Value>())) bound = kLastKey;
+    return {Slice().codec.first_of_key(best_key), Slice().codec.last_of_key(bound)};
+  }
+};
+
+}  // namespace ngramops::detail

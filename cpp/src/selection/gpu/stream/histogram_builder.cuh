@@ -1,0 +1,77 @@
+// Builds the histogram again: of the elements that top-k or min-p keeps, at another temperature,
+// or after the first pass guessed a bad binning.
+#pragma once
+
+#include "selection/bins.h"
+#include "selection/gpu/shared_memory.cuh"
+
+namespace ngramops::detail {
+
+template <class Source>
+class HistogramBuilder {
+  using Slice = ThreadSlice<Source>;
+  using Value = typename Source::Value;
+  using ChunkT = typename Slice::ChunkT;
+
+ public:
+  /// For all the cluster's threads. `trims` says that the last histogram had this binning, and a range that ended later.
+  __device__ __noinline__ static void run(const Binning& shared_binning, KeyRange range,
+                                                      bool trims) {
+    const Binning binning = shared_binning;
+    const Bins<Value> bins{Slice().codec, binning, range};
+    const bool whole = memory().search.list.contains(range);
+    trims = trims && !whole && histogram().blocks() == cuda::cluster_size();
+    const uint32_t stale = trims ? bins.bin_of(range.last + 1).bin : kBins - 1;
+    if (memory().has_histogram) {
+      cuda::cluster_sync();  // Other blocks may still be reading the last histogram.
+      histogram().clear_through(stale);
+      __syncthreads();
+    }
+    if (whole) {
+      memory().search.list.held().for_each(
+          range, [&](SortKey sort_key, uint32_t) { histogram().add(bins.bin_of(sort_key)); });
+    } else if (trims) {
+      if (stale >= binning.lowest_bin() && stale == bins.bin_of(range.last).bin)
+        add_bin(bins, stale);
+    } else {
+      add_chunks(binning, range.last);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) memory().has_histogram = true;
+    histogram().sum_octaves();
+    whole ? __syncthreads() : cuda::cluster_sync();
+    if (cuda::warp_id() == 0) histogram().accumulate(binning, whole ? 1 : cuda::cluster_size());
+    __syncthreads();
+  }
+
+ private:
+  __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
+  __device__ static ClusterHistogram& histogram() { return memory().histogram; }
+
+  __device__ static void add_bin(const Bins<Value>& bins, uint32_t bin) {
+    Slice().visit(bins.key_range(bin, bin), {}, [&](Value value, uint32_t, int count) {
+      const BinnedValue binned = bins.binning.bin_of(to_float(value));
+      if (binned.bin == bin) histogram().add(binned, count);
+    });
+  }
+
+  __device__ static void add_chunks(const Binning& binning, SortKey limit) {
+    const Slice slice;
+    const int lowest = binning.lowest_bin();
+    const float least = max_of(slice.codec.value(limit), binning.values(lowest, lowest).low);
+    const auto add = [&](uint32_t first, bool all_equal, Value top) {
+      if (all_equal && slice.span_of(top, first).last <= limit) {
+        return histogram().add(binning.bin_of(to_float(top)), ChunkT::kSize);
+      }
+      ChunkT chunk = slice.row.load(first);
+      chunk.mask_after(first, slice.codec, limit);
+      // The rule for large logits serves all, and it checks for carries.
+      binning.probabilities()
+          ? histogram().template add<ScoreKind::kProbabilities>(chunk, false, binning)
+          : histogram().template add<ScoreKind::kLargeLogits>(chunk, false, binning);
+    };
+    slice.for_each_chunk([&](float top) { return top >= least; }, add);
+  }
+};
+
+}  // namespace ngramops::detail
