@@ -4,6 +4,7 @@ import dataclasses
 import enum
 from typing import Any
 
+from ngramops import _native
 from ngramops._arrays import Array, Stream, shape_of
 from ngramops._call import call
 from ngramops._op import Arguments, Floats, Ints, Op, Outputs, size_within, update_op
@@ -106,7 +107,8 @@ class DecodeState:
         call(_RESET, (*arrays, slots), None, stream, arrays)
 
 
-_FIELDS = tuple(field.name for field in dataclasses.fields(DecodeState))
+_FIELDS = _native.state_fields()
+"""The dtype of each array, and the name of its second dimension if it has one."""
 
 
 def arrays_of(op: str, state: DecodeState) -> Arguments:
@@ -118,14 +120,8 @@ def arrays_of(op: str, state: DecodeState) -> Arguments:
 
 def _state_outputs(like: Array, *sizes: Any) -> Outputs:
     slots, max_len, ends = (size_within(size, 2**31 - 1) for size in sizes)
-    shapes = {
-        "tokens": (slots, max_len),
-        "log_probs": (slots, max_len),
-        "end_tokens": (slots, ends),
-    }
-    floats = ("log_probs", "cum_log_probs", "top_p", "initial_top_p", "decay", "top_p_min")
-    dtypes = {"skip": "bool", "finished": "uint8", **dict.fromkeys(floats, "float32")}
-    return [(shapes.get(name, (slots,)), dtypes.get(name, "int32")) for name in _FIELDS]
+    shapes = {None: (slots,), "max_len": (slots, max_len), "max_end_tokens": (slots, ends)}
+    return [(shapes[columns], dtype) for dtype, columns in _FIELDS.values()]
 
 
 _CREATE = Op("create_state", _state_outputs, result=tuple, count=None, title="DecodeState.create")

@@ -9,7 +9,7 @@
 namespace ngramops::python {
 namespace {
 
-using detail::StateFields;
+using enum detail::StateOps;
 
 SamplingParams read_params(Call& call) {
   SamplingParams params;
@@ -43,26 +43,12 @@ void read_own_workspace(Call& call, std::optional<TensorView>& workspace) {
   if (!call.exhausted()) call.read("workspace", workspace);
 }
 
-DecodeState read_state(Call& call, StateFields written) {
-  const auto field = [&](const char* name) {
-    return call.view_of(name, call.take(), written.take());
-  };
+DecodeState read_state(Call& call, detail::StateOps op) {
   DecodeState state;
-  state.tokens = field("state.tokens");
-  state.log_probs = field("state.log_probs");
-  state.end_tokens = field("state.end_tokens");
-  state.lengths = field("state.lengths");
-  state.max_lengths = field("state.max_lengths");
-  state.cum_log_probs = field("state.cum_log_probs");
-  state.skip = field("state.skip");
-  state.top_k = field("state.top_k");
-  state.top_p = field("state.top_p");
-  state.initial_top_p = field("state.initial_top_p");
-  state.decay = field("state.decay");
-  state.top_p_min = field("state.top_p_min");
-  state.reset_tokens = field("state.reset_tokens");
-  state.finished = field("state.finished");
-  state.request_counts = field("state.request_counts");
+#define NGRAMOPS_READ(name, View, dtype, columns, initial, writers) \
+  state.name = call.view_of("state." #name, call.take(), is_written(op, writers));
+  NGRAMOPS_STATE_FIELDS(NGRAMOPS_READ)
+#undef NGRAMOPS_READ
   return state;
 }
 
@@ -123,7 +109,7 @@ void bind_top_p(nb::module_& module) {
   define(module, "top_p_step", [](Call& call) {
     const auto probs = call.read<ConstTensorView>("probs");
     TopPOptions options = read_options(call);
-    const DecodeState state = read_state(call, {StateFields::kOfStep});
+    const DecodeState state = read_state(call, kStepOp);
     const auto slots = call.read<Slots>("slots");
     StepOptions step;
     call.read("kept", step.kept);
@@ -137,6 +123,14 @@ void bind_top_p(nb::module_& module) {
 }
 
 void bind_state(nb::module_& module) {
+  module.def("state_fields", [] {
+    nb::dict fields;
+#define NGRAMOPS_DESCRIBE(name, View, dtype, columns, ...) \
+  fields[#name] = nb::make_tuple(dtype_name(DType::dtype), columns);
+    NGRAMOPS_STATE_FIELDS(NGRAMOPS_DESCRIBE)
+#undef NGRAMOPS_DESCRIBE
+    return fields;
+  });
   const auto create = [](Call& call) {
     const nb::handle like = call.take();  // Only its framework and device matter.
     if (!is_array(like)) call.fail_type("like", "an array with __dlpack__", like);
@@ -147,10 +141,10 @@ void bind_state(nb::module_& module) {
     require("slots", 0);
     require("max_len", 1);
     require("max_end_tokens", 0);
-    call.run(std::mem_fn(&DecodeState::initialize), read_state(call, {StateFields::kAll}));
+    call.run(std::mem_fn(&DecodeState::initialize), read_state(call, kCreateOp));
   };
   const auto configure = [](Call& call) {
-    const DecodeState state = read_state(call, {StateFields::kOfConfigure});
+    const DecodeState state = read_state(call, kConfigureOp);
     const auto slots = call.read<Slots>("slots");
     SlotSettings settings;
     call.read("top_p", settings.top_p);
@@ -164,20 +158,20 @@ void bind_state(nb::module_& module) {
     call.run(std::mem_fn(&DecodeState::configure), state, slots, settings);
   };
   const auto reset = [](Call& call) {
-    const DecodeState state = read_state(call, {StateFields::kOfReset});
+    const DecodeState state = read_state(call, kResetOp);
     call.run(std::mem_fn(&DecodeState::reset), state, call.read<Slots>("slots"));
   };
   define(module, "create_state", create, "DecodeState.create");
   define(module, "configure_state", configure, "DecodeState.configure");
   define(module, "reset_state", reset, "DecodeState.reset");
   define(module, "record_tokens", [](Call& call) {
-    const DecodeState state = read_state(call, {StateFields::kOfRecord});
+    const DecodeState state = read_state(call, kRecordOp);
     const auto tokens = call.read<ConstTensorView>("tokens");
     const auto log_probs = call.read<std::optional<ConstTensorView>>("log_probs");
     call.run(record_tokens, state, tokens, log_probs, call.read<Slots>("slots"));
   });
   define(module, "decay_top_p", [](Call& call) {
-    const DecodeState state = read_state(call, {StateFields::kTopP});
+    const DecodeState state = read_state(call, kDecayOp);
     const auto tokens = call.read<ConstTensorView>("tokens");
     call.run(decay_top_p, state, tokens, call.read<Slots>("slots"));
   });

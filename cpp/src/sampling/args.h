@@ -1,24 +1,28 @@
-// The checked arguments of the sampling kernels: where a row's request comes from, and where its
-// choice goes.
+// The checked arguments of the sampling kernels: where a row's parameters come from, and where its
+// result goes.
 #pragma once
 
 #include "core/gpu/runtime.h"
 #include "ngramops/top_p.h"
 #include "sampling/random.h"
-#include "sampling/state/rules.h"
+#include "sampling/state/step.h"
 #include "sampling/state_machine.h"
 #include "selection/row_maximum.h"
 
 namespace ngramops::detail {
 
-inline constexpr float kMaxTemperature = 1e30f;
-
 /// All that one row takes from the arguments.
 struct RowJob {
   RowParams params;
-  int64_t row, slot, column;
-  StateView::Snapshot snapshot;
-  bool records;
+  int64_t row;
+  StepArgs::Row step;
+};
+
+/// Each Goal has its own.
+struct SampleOutputs {
+  Ints tokens{};
+  Floats log_probs{}, kept_log_probs{};
+  Matrix kept_logits{};
 };
 
 struct SampleArgs {
@@ -26,47 +30,41 @@ struct SampleArgs {
   Goal goal = Goal::kToken;
   bool probabilities = false;
   bool clips = false;
-  uint8_t redraw_odds_log2 = 1;  ///< See TopPFastPath.
-  bool steps = false;            ///< Parameters come from `state`, and the token is recorded there.
-  Floats temperature = Floats::constant(1), top_p{}, min_p{};
-  Ints top_k{};
+  bool steps = false;  ///< `step` takes the place of `filters`.
+  FilterArgs filters{};
   RandomView random{};
-  Ints tokens{};
-  Floats log_probs{}, kept_log_probs{};
-  Matrix kept{};  ///< Filtered logits, or the ids of a sorted nucleus.
-  Ints slots{}, record{};
-  StateView state{};
+  SampleOutputs out{};
+  StepArgs step{};
   FaultLog log{};
 
   /// Whether `load_params` reads memory that earlier work may be writing.
-  NGRAMOPS_HOST_DEVICE bool params_in_arrays() const {
-    return steps | temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
-  }
+  NGRAMOPS_HOST_DEVICE bool params_in_arrays() const { return steps | filters.has_arrays(); }
 
   // A job is filled in three parts, which a kernel gives to different warps. The last two need the
   // first, and only `load_params` is needed to start reading the row.
 
   NGRAMOPS_HOST_DEVICE void load_params(int64_t b, RowJob& job) const {
-    job.row = job.slot = b, job.column = 0, job.params = {};
+    job.row = job.step.slot = b, job.step.column = steps ? -1 : 0, job.params = {};
     int64_t k;
     float given_p, given_t = 1, given_least = 0;
     if (steps) {
-      const int64_t slot = job.slot = slots[b];
-      if (!state.has(slot)) return;
-      k = state.top_k[slot], given_p = state.top_p.get(slot);
-      job.column = state.next_column(slot);
+      const int64_t slot = job.step.slot = step.slots[b];
+      if (!step.state.has(slot)) return;
+      k = step.state.top_k[slot], given_p = step.state.top_p.get(slot);
+      job.step.column = step.state.next_column(slot);
     } else {
       // All are asked for before any is used, so that a GPU waits only once.
-      k = top_k[b], given_p = top_p[b], given_t = temperature[b], given_least = min_p[b];
+      k = filters.top_k[b], given_p = filters.top_p[b];
+      given_t = filters.temperature[b], given_least = filters.min_p[b];
     }
     const float p = clamp_to(given_p, 0.0f, 1.0f), least = clamp_to(given_least, 0.0f, 1.0f);
-    const float t = clamp_to(given_t, 0.0f, kMaxTemperature);
+    const float t = clamp_to(given_t, 0.0f, FilterArgs::kMaxTemperature);
     const float factor = steps ? kLog2E : min_of(kLog2E / t, 3e38f);
     const bool strict = log.enabled();
     const bool valid = strict ? (t == given_t) & (p == given_p) & (least == given_least)
                               : (t == t) & (p == p) & (least == least);
     const bool greedy = t == 0 || p == 0;
-    job.params = {.live = job.column >= 0,
+    job.params = {.live = job.step.column >= 0,
                   .valid = valid && in.width > 0,
                   .strict = strict,
                   .probabilities = probabilities,
@@ -82,14 +80,15 @@ struct SampleArgs {
   NGRAMOPS_HOST_DEVICE void draw(int64_t b, RowJob& job) const {
     if (!job.params.live || goal == Goal::kKeptSet) return;
     const bool counts = steps && random.seeded && !random.seeds.is_array();
-    const Fraction u = random.draw(b, job.slot, steps ? job.column : random.offsets[b],
-                                   counts ? state.request_counts[job.slot] : 0, job.params.strict);
+    const Fraction u =
+        random.draw(b, job.step.slot, steps ? job.step.column : random.offsets[b],
+                    counts ? step.state.request_counts[job.step.slot] : 0, job.params.strict);
     job.params.u = clips && u.units != RowParams::kNoDraw ? u.times(job.params.top_p) : u;
   }
 
   NGRAMOPS_HOST_DEVICE void load_slot(int64_t b, RowJob& job) const {
-    if (steps && job.params.live) job.snapshot = state.snapshot(job.slot);
-    job.records = steps && (job.params.live || job.column == StateView::kFull) && record[b] != 0;
+    job.step.records = false;
+    if (steps) step.load(b, job.step);
   }
 
   NGRAMOPS_HOST_DEVICE RowJob job(int64_t b) const {
@@ -103,12 +102,8 @@ struct SampleArgs {
   /// All of `finish` for Goal::kToken.
   NGRAMOPS_HOST_DEVICE void store_token(int64_t b, const RowJob& job, int32_t token,
                                         float value) const {
-    tokens.set(b, token);
-    if (!job.records) return;
-    const bool drawn = token >= 0;
-    state.record(job.slot, job.column, job.snapshot, token,
-                 drawn ? static_cast<float>(natural_log(value)) : 0);
-    if (drawn) state.top_p.set(job.slot, job.snapshot.top_p_after(token));
+    out.tokens.set(b, token);
+    if (job.step.records) step.store(job.step, token, value);
   }
 
   /// Stores all but the kept set. One thread calls it.
@@ -119,23 +114,18 @@ struct SampleArgs {
     store_token(b, job, result.token, result.value);
     if (goal != Goal::kTokenAndLogProbs) [[likely]]
       return;
-    log_probs.set(b, result.log_prob);
-    kept_log_probs.set(b, result.kept_log_prob);
+    out.log_probs.set(b, result.log_prob);
+    out.kept_log_probs.set(b, result.kept_log_prob);
   }
 
-  NGRAMOPS_HOST_DEVICE bool is_live(int64_t b) const {
-    return !steps || state.next_column(slots[b]) >= 0;
-  }
+  NGRAMOPS_HOST_DEVICE bool is_live(int64_t b) const { return !steps || step.is_live(b); }
 
   /// Why row `b` can have no token. `best` is its largest value, or 0 if it was not read.
   NGRAMOPS_HOST_DEVICE Fault fault(int64_t b, float best) const {
     Fault found;
-    if (steps) state.validate(b, slots[b], true, found);
+    if (steps) step.validate(b, found);
     if (!is_live(b)) return found;
-    if (steps) found.require_real("state.top_p", slots[b], state.top_p.get(slots[b]), 0, 1);
-    found.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
-    found.require_real("top_p", b, top_p[b], 0, 1);
-    found.require_real("min_p", b, min_p[b], 0, 1);
+    filters.validate(b, found);
     found.require_real("uniform", b, random.uniform[b], 0, 1);
     if (probabilities && is_misscaled(best))
       found.require_real("probs", b, best, kMinTopProbability, 1, Fault::Kind::kProbabilities);

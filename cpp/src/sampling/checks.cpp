@@ -16,8 +16,9 @@ Ints check_words(Checker& check, const char* name, const PerRow<uint64_t>& words
 /// Whether numbers leave every row only its first token.
 bool is_greedy(const SampleArgs& args) {
   const auto is_zero = [](const Floats& values) { return !values.is_array && values.number == 0; };
-  const bool top_one = !args.top_k.is_array() && args.top_k.first == 1;
-  return !args.steps && (is_zero(args.temperature) || is_zero(args.top_p) || top_one);
+  const bool top_one = !args.filters.top_k.is_array() && args.filters.top_k.first == 1;
+  return !args.steps &&
+         (is_zero(args.filters.temperature) || is_zero(args.filters.top_p) || top_one);
 }
 
 /// From the kernel, so that forked children do not repeat each other.
@@ -31,6 +32,20 @@ int64_t fresh_seed(const Checker& check) {
     check.fail<std::runtime_error>("the system gave no random seed; pass seed or uniform");
   }
   return seed;
+}
+
+template <class View>
+void check_field(Checker& check, const char* name, const std::optional<TensorView>& array,
+                 DType dtype, const char* columns, bool written, View& view) {
+  if (!array) return;
+  const TypeSet types = dtype == DType::kInt32  ? kIndexTypes
+                        : dtype == DType::kBool ? TypeSet{dtype, DType::kUInt8}
+                                                : dtype;
+  const Shape shape = columns ? Shape{"slots", columns} : Shape{"slots"};
+  written ? check.output(name, *array, types, shape) : check.input(name, *array, types, shape);
+  if constexpr (std::is_same_v<View, Matrix>) view = as_matrix(*array);
+  if constexpr (std::is_same_v<View, Ints>) view = as_ints(*array);
+  if constexpr (std::is_same_v<View, Floats>) view = as_floats(*array);
 }
 
 }  // namespace
@@ -54,7 +69,7 @@ RandomView check_randomness(Checker& check, const Randomness& randomness, const 
       check.fail("seed needs an offset, such as the position, or every step draws the same number");
     }
     if (view.seeded && args.steps && !view.seeds.is_array() &&
-        !args.state.request_counts.is_array()) {
+        !args.step.state.request_counts.is_array()) {
       check.fail(
           "one seed for all slots needs state.request_counts, or every request in a slot "
           "draws the same numbers; give the state that array, or pass a seed for each row");
@@ -65,35 +80,13 @@ RandomView check_randomness(Checker& check, const Randomness& randomness, const 
   return view;
 }
 
-StateView check_state(Checker& check, const DecodeState& state, StateFields written) {
-  const auto field = [&](const char* name, const TensorView& array, TypeSet types,
-                         const Shape& shape = {"slots"}) {
-    written.take() ? check.output(name, array, types, shape)
-                   : check.input(name, array, types, shape);
-    return array;
-  };
-  constexpr DType kFloat = DType::kFloat32;
+StateView check_state(Checker& check, const DecodeState& state, StateOps op) {
   StateView view;
-  view.tokens = as_matrix(field("state.tokens", state.tokens, kIndexTypes, {"slots", "max_len"}));
-  view.log_probs =
-      as_matrix(field("state.log_probs", state.log_probs, kFloat, {"slots", "max_len"}));
-  view.end_tokens = as_matrix(
-      field("state.end_tokens", state.end_tokens, kIndexTypes, {"slots", "max_end_tokens"}));
-  view.lengths = as_ints(field("state.lengths", state.lengths, kIndexTypes));
-  view.max_lengths = as_ints(field("state.max_lengths", state.max_lengths, kIndexTypes));
-  view.cum_log_probs = as_floats(field("state.cum_log_probs", state.cum_log_probs, kFloat));
-  view.skip = as_ints(field("state.skip", state.skip, {DType::kBool, DType::kUInt8}));
-  view.top_k = as_ints(field("state.top_k", state.top_k, kIndexTypes));
-  view.top_p = as_floats(field("state.top_p", state.top_p, kFloat));
-  view.initial_top_p = as_floats(field("state.initial_top_p", state.initial_top_p, kFloat));
-  view.decay = as_floats(field("state.decay", state.decay, kFloat));
-  view.top_p_min = as_floats(field("state.top_p_min", state.top_p_min, kFloat));
-  view.reset_tokens = as_ints(field("state.reset_tokens", state.reset_tokens, kIndexTypes));
-  view.finished = as_ints(field("state.finished", state.finished, DType::kUInt8));
-  if (state.request_counts) {
-    view.request_counts =
-        as_ints(field("state.request_counts", *state.request_counts, kIndexTypes));
-  }
+#define NGRAMOPS_CHECK(name, View, dtype, columns, initial, writers)                             \
+  check_field(check, "state." #name, state.name, DType::dtype, columns, is_written(op, writers), \
+              view.name);
+  NGRAMOPS_STATE_FIELDS(NGRAMOPS_CHECK)
+#undef NGRAMOPS_CHECK
   check.require_range("max_len", view.tokens.width, 1, std::numeric_limits<int32_t>::max());
   return view;
 }

@@ -3,7 +3,6 @@
 
 #include "core/checks/checker.h"
 #include "sampling/args.h"
-#include "sampling/state/fields.h"
 
 namespace ngramops::detail {
 
@@ -13,7 +12,7 @@ Matrix check_scores(Checker& check, const char* name, const ConstTensorView& sco
 /// `args` has the filters already.
 RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args);
 
-StateView check_state(Checker& check, const DecodeState& state, StateFields written);
+StateView check_state(Checker& check, const DecodeState& state, StateOps op);
 
 /// Checks the values inside the arrays, or has the kernel do so.
 void check_sample_values(const Checker& check, SampleArgs& args);

@@ -11,10 +11,10 @@ SampleArgs check_logits(Checker& check, Goal goal, const ConstTensorView& logits
                         const SamplingParams& params) {
   return {.in = check_scores(check, "logits", logits),
           .goal = goal,
-          .temperature = check.per_row("temperature", params.temperature, 0, kMaxTemperature),
-          .top_p = check.per_row("top_p", params.top_p, 0, 1),
-          .min_p = check.per_row("min_p", params.min_p, 0, 1),
-          .top_k = check.per_row("top_k", params.top_k)};
+          .filters = {
+              check.per_row("temperature", params.temperature, 0, FilterArgs::kMaxTemperature),
+              check.per_row("top_p", params.top_p, 0, 1),
+              check.per_row("min_p", params.min_p, 0, 1), check.per_row("top_k", params.top_k)}};
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ void sample(const ConstTensorView& logits, const SamplingParams& params,
   Checker check("sample", context);
   SampleArgs args = check_logits(check, Goal::kToken, logits, params);
   args.random = check_randomness(check, randomness, args);
-  args.tokens = check.index_output("out", tokens, "batch");
+  args.out.tokens = check.index_output("out", tokens, "batch");
   check_sample_values(check, args);
   if (args.in.rows > 0) dispatch(check, args);
 }
@@ -36,9 +36,9 @@ void sample_with_log_probs(const ConstTensorView& logits, const SamplingParams& 
   Checker check("sample_with_log_probs", context);
   SampleArgs args = check_logits(check, Goal::kTokenAndLogProbs, logits, params);
   args.random = check_randomness(check, randomness, args);
-  args.tokens = check.index_output("out.tokens", tokens, "batch");
-  args.log_probs = check.float32_output("out.log_probs", log_probs, "batch");
-  args.kept_log_probs = check.float32_output("out.kept_log_probs", kept_log_probs, "batch");
+  args.out.tokens = check.index_output("out.tokens", tokens, "batch");
+  args.out.log_probs = check.float32_output("out.log_probs", log_probs, "batch");
+  args.out.kept_log_probs = check.float32_output("out.kept_log_probs", kept_log_probs, "batch");
   check_sample_values(check, args);
   if (args.in.rows > 0) dispatch(check, args);
 }
@@ -48,7 +48,7 @@ void filter_logits(const ConstTensorView& logits, const SamplingParams& params,
   Checker check("filter_logits", context);
   SampleArgs args = check_logits(check, Goal::kKeptSet, logits, params);
   check.output("out", out, logits.dtype, {"batch", "vocab"}, {&logits});
-  args.kept = as_matrix(out);
+  args.out.kept_logits = as_matrix(out);
   check_sample_values(check, args);
   if (out.size() > 0) dispatch(check, args);
 }

@@ -1,6 +1,8 @@
 // What sampling asks of one row, and what comes back.
 #pragma once
 
+#include "core/checks/faults.h"
+#include "core/views.h"
 #include "selection/search.h"
 
 namespace ngramops::detail {
@@ -16,6 +18,24 @@ NGRAMOPS_HOST_DEVICE bool is_misscaled(float top_probability) {
   return (top_probability > kMaxProbability) |
          ((top_probability > 0) & (top_probability < kMinTopProbability));
 }
+
+/// The caller's filters: numbers, or arrays with an entry for each row.
+struct FilterArgs {
+  static constexpr float kMaxTemperature = 1e30f;
+
+  Floats temperature = Floats::constant(1), top_p{}, min_p{};
+  Ints top_k{};
+
+  NGRAMOPS_HOST_DEVICE bool has_arrays() const {
+    return temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
+  }
+
+  NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
+    fault.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
+    fault.require_real("top_p", b, top_p[b], 0, 1);
+    fault.require_real("min_p", b, min_p[b], 0, 1);
+  }
+};
 
 /// One row's parameters, in range. A `top_k` of 1 stands for every way of being greedy.
 struct RowParams {
@@ -61,5 +81,11 @@ struct SampleResult {
   bool keeps_any = false;
   SortKey last_kept = 0;  ///< Exact only for Goal::kKeptSet.
 };
+
+template <class Row>
+NGRAMOPS_TEAM SampleResult token_at(const Row& row, SortKey sort_key) {
+  const auto codec = row.codec();
+  return {row.id(codec.position(sort_key)), codec.value(sort_key), kNaN, kNaN, true, sort_key};
+}
 
 }  // namespace ngramops::detail

@@ -3,31 +3,14 @@
 
 #include <cstddef>
 
+#include "sampling/cut_then_draw.h"
 #include "sampling/logarithm.h"
-#include "sampling/params.h"
 #include "selection/bins.h"
 
 namespace ngramops::detail {
 
-/// Fills in the inclusive sums of the first `count` sorted tokens' weights, and returns the last.
-template <class Row>
-NGRAMOPS_TEAM Weight scan_sorted_weights(Row& row, const Binning& binning, int count) {
-  using Team = typename Row::Team;
-  SortedTopK& list = row.sorted_top_k();
-  Weight total = 0;
-  NGRAMOPS_NO_UNROLL
-  for (int i = Team::rank(); i - Team::rank() < count; i += Team::size()) {
-    const Weight own = i < count ? binning.weight(row.codec().value(list.sort_keys[i])) : 0;
-    Weight all;
-    const Weight before = Team::exclusive_sum(own, all);
-    if (i < count) list.inclusive_sums[i] = total + before + own;
-    total += all;
-  }
-  Team::sync();
-  return total;
-}
-
-/// Takes a row through top-k, top-p and the draw, each of which needs a histogram and then a search.
+/// Takes a row through top-k, top-p and the draw, each of which needs a histogram and then a
+/// search.
 ///
 /// It asks its caller for those two as tasks, rather than calling them, so that on a GPU one warp
 /// runs this code and the whole cluster does only the work that is parallel.
@@ -89,11 +72,7 @@ class SamplingStateMachine {
       if (step_ == kTopK) {
         limit_ = last_;
         if (top_k_ > 1 && top_k_ <= kMaxSortedTopK) {
-          if (!found.sorted && search_.mass == 0) {
-            search_.range.last = found.sort_key;
-            search_.mass = top_k_;
-            return task_;
-          }
+          if (!found.sorted && search_.narrow_to(found.sort_key)) return task_;
           if (found.sorted && found.inclusive_sum > 0)
             finish_from_sorted(row, params, static_cast<int>(found.inclusive_sum));
         }
@@ -109,10 +88,9 @@ class SamplingStateMachine {
   NGRAMOPS_TEAM SampleResult result(const Row& row, const RowParams& params,
                                     SortKey sort_key) const {
     if (step_ == kNoToken) return {.value = best_};
-    const float value = row.codec().value(sort_key);
-    SampleResult made{row.id(row.codec().position(sort_key)), value, kNaN, kNaN, true, sort_key};
+    SampleResult made = token_at(row, sort_key);
     if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]] {
-      const double gap = value == best_ ? 0 : static_cast<double>(value) - best_;
+      const double gap = made.value == best_ ? 0 : static_cast<double>(made.value) - best_;
       made.log_prob = static_cast<float>(gap - natural_log(total_in_best_));
       made.kept_log_prob =
           static_cast<float>(gap / params.temperature - natural_log(kept_in_best_));
@@ -172,36 +150,28 @@ class SamplingStateMachine {
   template <class Row>
   NGRAMOPS_TEAM Task cut(Row& row, const RowParams& params) {
     const bool draws = params.goal != Goal::kKeptSet;
-    const Weight target = params.top_p.target_in(kept_);
-    const Weight min_draw = draws ? params.u.target_in(target) : target;
-    const BinHitPair& hits = row.find_bins(binning_, target, min_draw);
-    const BinHit hit = hits.a, drawn = hits.b;
+    const CutAndDrawBins plan(row, binning_, params, kept_);
+    const BinHit hit = plan.cut;
     if (min_p_last_ != kMaxSortKey && min_p_cuts_first(row, hit)) [[unlikely]]
       return Task::kNone;
-    bool one_bin = true;
-    if (draws) {
-      // The kept weight passes the target by less than one token, which says where the draw can
-      // fall.
-      one_bin = params.u.target_in(hit.max_inclusive_sum(target)) <= drawn.end();
-      if (one_bin & drawn.has_one_element() & (params.goal == Goal::kToken) &
-          (min_p_last_ == kMaxSortKey)) {
-        step_ = kDraw;
-        return draw_from(row, drawn, min_draw);
-      }
-      if (hit.has_one_element()) {  // The draw needs only that token's weight.
-        kept_ = hit.end();
-        return Task::kNone;
-      }
+    if (plan.needs_no_cut() & (params.goal == Goal::kToken) & (min_p_last_ == kMaxSortKey)) {
+      step_ = kDraw;
+      return draw_from(row, plan.drawn, plan.min_draw);
+    }
+    if (draws && hit.has_one_element()) {  // The draw needs only that token's weight.
+      kept_ = hit.end();
+      return Task::kNone;
     }
     const Bins bins = bins_of(row);
     const KeyRange range = bins.key_range(hit.bin, hit.bin);
-    set_search(hit, target, range);
+    set_search(hit, plan.cut_target, range);
     if (draws && bins.codec.one_value(range)) {  // Which of them is cut does not matter.
-      kept_ = hit.inclusive_sum_of_ties(target, bins.bin_of(range.first).mantissa);
+      kept_ = hit.inclusive_sum_of_ties(plan.cut_target, bins.bin_of(range.first).mantissa);
     } else if (hit.has_one_element() && bins.bin_of(range.last).bin >= hit.bin) {
       last_ = range.last;
     } else {
-      if (draws) search_.next = bins.key_range(drawn.bin, drawn.bin - !one_bin);
+      const uint32_t next = plan.drawn.bin;
+      if (draws) search_.next = bins.key_range(next, next - !plan.draws_from_one_bin());
       return Task::kLocate;
     }
     return Task::kNone;
@@ -246,16 +216,15 @@ class SamplingStateMachine {
       for (int i = Team::rank(); i < count; i += Team::size()) below += values[i] < bound;
       return Team::sum(below);
     };
-    uint32_t last =
-        params.cuts ? count_below(list.inclusive_sums, params.top_p.share_of(total)) : count - 1;
-    if (min_p_last_ != kMaxSortKey) [[unlikely]]
-      last = min_of(last, count_below(list.sort_keys, min_p_last_ + 1) - 1);
-    const Weight kept = list.inclusive_sums[last];
+    const auto prefix = [&](int32_t last) { return Prefix{last, list.inclusive_sums[last]}; };
+    const Prefix all{count - 1, total};
+    const CutAndDraw found = cut_then_draw(
+        params, all,
+        min_p_last_ == kMaxSortKey ? all : prefix(count_below(list.sort_keys, min_p_last_ + 1) - 1),
+        [&](Weight target) { return prefix(count_below(list.inclusive_sums, target)); });
     if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]]
-      kept_in_best_ = ratio_of(kept, list.inclusive_sums[0]);
-    last_ = list.sort_keys[params.goal == Goal::kKeptSet
-                               ? last
-                               : count_below(list.inclusive_sums, params.u.share_of(kept))];
+      kept_in_best_ = ratio_of(found.kept.weight, list.inclusive_sums[0]);
+    last_ = list.sort_keys[found.drawn];
   }
 
   template <class Row>

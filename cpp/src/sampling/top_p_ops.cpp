@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kSegmentAlignment = 256;
 
-/// Carves the workspace, and tells `report(name, offset, bytes)` of each segment.
+/// Lays out the workspace, and tells `report(name, offset, bytes)` of each segment.
 template <class Report>
 SortScratch partition_workspace(Arena& arena, int64_t batch, int64_t vocab, const Report& report) {
   return SortScratch(batch, vocab, [&]<class T>(const char* name, T*& segment, int64_t count) {
@@ -29,12 +29,12 @@ SampleArgs check_probs(Checker& check, Goal goal, const ConstTensorView& probs, 
           .clips = boundary == Boundary::kClip};
 }
 
-void check_kept(Checker& check, const char* name, const TensorView& kept, SampleArgs& args) {
+Matrix check_kept(Checker& check, const char* name, const TensorView& kept) {
   check.output(name, kept, kIndexTypes, {"batch", "vocab"});
-  args.kept = as_matrix(kept);
+  return as_matrix(kept);
 }
 
-void run(Checker& check, SampleArgs& args, const TopPOptions& options, bool lists = false) {
+void run(Checker& check, SampleArgs& args, const TopPOptions& options, const Matrix& kept = {}) {
   const auto& workspace = options.workspace;
   if (workspace) check.output("workspace", *workspace, DType::kUInt8, {"bytes"});
   check_sample_values(check, args);
@@ -54,7 +54,7 @@ void run(Checker& check, SampleArgs& args, const TopPOptions& options, bool list
   if (workspace->strides[0] != 1) {
     check.fail("workspace must be contiguous, got stride ", workspace->strides[0]);
   }
-  dispatch(check, SortArgs{args, scratch, lists});
+  dispatch(check, SortArgs{args, scratch, kept});
 }
 
 }  // namespace
@@ -80,10 +80,10 @@ void sample_top_p(const ConstTensorView& probs, const PerRow<float>& top_p,
                   const Randomness& randomness, const TensorView& tokens, const Context& context) {
   Checker check("sample_top_p", context);
   SampleArgs args = check_probs(check, Goal::kToken, probs, options.boundary);
-  args.top_p = check.per_row("top_p", top_p, 0, 1);
-  args.top_k = check.per_row("top_k", top_k);
+  args.filters.top_p = check.per_row("top_p", top_p, 0, 1);
+  args.filters.top_k = check.per_row("top_k", top_k);
   args.random = check_randomness(check, randomness, args);
-  args.tokens = check.index_output("out", tokens, "batch");
+  args.out.tokens = check.index_output("out", tokens, "batch");
   run(check, args, options);
 }
 
@@ -92,10 +92,10 @@ void top_p_tokens(const ConstTensorView& probs, const PerRow<float>& top_p,
                   const Context& context) {
   Checker check("top_p_tokens", context);
   SampleArgs args = check_probs(check, Goal::kKeptSet, probs, Boundary::kKeep);
-  args.top_p = check.per_row("top_p", top_p, 0, 1);
-  args.top_k = check.per_row("top_k", top_k);
-  check_kept(check, "out", out, args);
-  run(check, args, {.method = TopPMethod::kSort, .workspace = workspace}, true);
+  args.filters.top_p = check.per_row("top_p", top_p, 0, 1);
+  args.filters.top_k = check.per_row("top_k", top_k);
+  run(check, args, {.method = TopPMethod::kSort, .workspace = workspace},
+      check_kept(check, "out", out));
 }
 
 void top_p_step(const ConstTensorView& probs, const DecodeState& state, const Slots& slots,
@@ -104,17 +104,14 @@ void top_p_step(const ConstTensorView& probs, const DecodeState& state, const Sl
   Checker check("top_p_step", context);
   SampleArgs args = check_probs(check, Goal::kToken, probs, options.boundary);
   args.steps = true;
-  args.state = check_state(check, state, {StateFields::kOfStep});
-  args.slots = check.row_indices("slots", slots, "state", check.size("slots"));
-  args.record = check.per_row("record", step.record, 0, kFlagTypes);
+  args.step.state = check_state(check, state, kStepOp);
+  args.step.slots = check.row_indices("slots", slots, "state", check.size("slots"));
+  args.step.record = check.per_row("record", step.record, 0, kFlagTypes);
   args.random = check_randomness(check, {.seed = step.seed, .uniform = step.uniform}, args);
-  args.tokens = check.index_output("out", tokens, "batch");
-  if (step.kept) {
-    if (options.method != TopPMethod::kSort)
-      check.fail("kept needs method \"sort\", got \"select\"");
-    check_kept(check, "kept", *step.kept, args);
-  }
-  run(check, args, options, step.kept.has_value());
+  args.out.tokens = check.index_output("out", tokens, "batch");
+  if (step.kept && options.method != TopPMethod::kSort)
+    check.fail("kept needs method \"sort\", got \"select\"");
+  run(check, args, options, step.kept ? check_kept(check, "kept", *step.kept) : Matrix{});
 }
 
 }  // namespace ngramops

@@ -64,6 +64,14 @@ struct Search {
   }
   NGRAMOPS_HOST_DEVICE bool sorts() const { return bin == kCount && target <= kMaxSortedTopK; }
 
+  /// Ends the range of a search by count at its result. A search that `sorts`, but had too many
+  /// candidates to, can do so then. Returns false if it had been narrowed already.
+  NGRAMOPS_HOST_DEVICE bool narrow_to(SortKey result) {
+    const bool first = mass == 0;
+    range.last = result, mass = target;
+    return first;
+  }
+
   NGRAMOPS_HOST_DEVICE uint32_t measure(const Binning& binning, float value) const {
     const BinnedValue binned = binning.bin_of(value);
     return static_cast<int>(binned.bin) == bin ? binned.mantissa : bin == kCount;
@@ -122,10 +130,7 @@ struct SortedTopK {
 struct SearchResult {
   SortKey sort_key;
   uint64_t inclusive_sum;  ///< The measure so far, this element included.
-
-  /// `sorted_top_k()` holds the first `inclusive_sum` sort keys. If a search that `sorts` could
-  /// not do that, it can once its range ends at `sort_key` and its mass is the target.
-  bool sorted = false;
+  bool sorted = false;     ///< `sorted_top_k()` holds the first `inclusive_sum` sort keys.
 };
 
 }  // namespace ngramops::detail

@@ -166,7 +166,8 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
   const ClusterRow<StridedRow<T>> row;
-  row.init(StridedRow<T>::of(args.in.row<const T>(r), args.in.width, args.in.step), args.by_position, launch.grid);
+  row.init(StridedRow<T>::of(args.in.row<const T>(r), args.in.width, args.in.step),
+           args.by_position, launch.grid);
   if (threadIdx.x == 0) written = 0;
   __syncthreads();
   const FirstPassPlan plan{.top_k = args.k};
@@ -181,7 +182,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   for (bool again = lists;; again = false) {
     const SearchResult& found = row.locate(SelectionMemory::get().guessed_binning, search);
     if (lists && found.sorted) break;
-    if (threadIdx.x == 0) search.range.last = found.sort_key, search.mass = args.k;
+    if (threadIdx.x == 0) search.narrow_to(found.sort_key);
     __syncthreads();
     if (!again) break;
   }

@@ -19,7 +19,9 @@ __device__ __forceinline__ T shuffle(T value, int lane) {
 
 __device__ __forceinline__ void warp_sync() { __syncwarp(); }
 __device__ __forceinline__ bool warp_any(bool flag) { return __any_sync(kAllLanes, flag); }
-__device__ __forceinline__ uint32_t warp_ballot(bool flag) { return __ballot_sync(kAllLanes, flag); }
+__device__ __forceinline__ uint32_t warp_ballot(bool flag) {
+  return __ballot_sync(kAllLanes, flag);
+}
 
 template <class T>
 __device__ __forceinline__ T shuffle_xor(T value, int mask) {

@@ -22,7 +22,8 @@ NGRAMOPS_PTX(int32_t, round_to_int8, float, "cvt.rni.sat.s8.f32 %0, %1;", "=r", 
 NGRAMOPS_PTX(float, approximate_exp2, float, "ex2.approx.ftz.f32 %0, %1;", "=f", "f")
 NGRAMOPS_PTX(float, approximate_reciprocal, float, "rcp.approx.ftz.f32 %0, %1;", "=f", "f")
 /// `x & 0x7fffff | 0x800000`, which the compiler would make two instructions.
-NGRAMOPS_PTX(uint32_t, significand, uint32_t, "lop3.b32 %0, %1, 0x7fffff, 0x800000, 0xea;", "=r", "r")
+NGRAMOPS_PTX(uint32_t, significand, uint32_t, "lop3.b32 %0, %1, 0x7fffff, 0x800000, 0xea;", "=r",
+             "r")
 #undef NGRAMOPS_PTX
 
 /// The maximum of each float of type `T` in the two words; NaN if either is.

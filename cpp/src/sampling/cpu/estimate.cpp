@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sampling/state_machine.h"
+#include "sampling/cut_then_draw.h"
 
 namespace ngramops::detail {
 namespace {
@@ -14,21 +14,17 @@ constexpr double kRoundingError = 0x1p-24;
 
 double share(Fraction fraction) { return static_cast<double>(fraction.units) * 0x1p-63; }
 
-/// Of the first token whose running weight reaches the draw, with every error on one `side`: -1 or
-/// 1. The true place lies between the two.
-size_t place_drawn(std::span<const Weight> inclusive_sums, double last_weight, double total,
-                   const RowParams& params, int side) {
-  const auto reaching = [&](double target) -> size_t {
-    return std::lower_bound(inclusive_sums.begin(), inclusive_sums.end(), target) -
-           inclusive_sums.begin();
+/// The index of the drawn token, with every error on one `side`: -1 or 1. The true index lies
+/// between the two. No token after the sorted ones weighs more than `last_weight`.
+int32_t index_drawn(std::span<const Weight> sums, Weight last_weight, double total,
+                    const RowParams& params, int side) {
+  const Prefix all{static_cast<int32_t>(sums.size()), Weight(total * (1 + side * kRowError))};
+  const auto find = [&](Weight exact) {
+    const auto target = static_cast<Weight>(exact * (1 + side * kRoundingError));
+    const auto at = static_cast<int32_t>(std::ranges::lower_bound(sums, target) - sums.begin());
+    return Prefix{at, at < all.last ? sums[at] : side > 0 ? target + last_weight : target};
   };
-  double kept = total * (1 + side * kRowError);
-  if (params.cuts) {
-    kept *= share(params.top_p);
-    const size_t cut = reaching(kept);
-    kept = cut < inclusive_sums.size() ? inclusive_sums[cut] : side > 0 ? kept + last_weight : kept;
-  }
-  return reaching(share(params.u) * kept * (1 + side * kRoundingError));
+  return cut_then_draw(params, all, all, find).drawn;
 }
 
 }  // namespace
@@ -46,12 +42,10 @@ std::optional<SampleResult> draw_by_estimate(CpuRow& row, const RowParams& param
     const size_t count = row.locate(binning, {row.candidates(few), uint64_t(few)}).inclusive_sum;
     scan_sorted_weights(row, binning, static_cast<int>(count));
     const Weight own = binning.weight(row.codec().value(list.sort_keys[count - 1]));
-    const size_t place = place_drawn({list.inclusive_sums, count}, own, total, params, -1);
-    if (place < count &&
-        place == place_drawn({list.inclusive_sums, count}, own, total, params, 1)) {
-      const SortKey sort_key = list.sort_keys[place];
-      return SampleResult{row.id(row.codec().position(sort_key)), row.codec().value(sort_key)};
-    }
+    const std::span sums(list.inclusive_sums, count);
+    const int32_t index = index_drawn(sums, own, total, params, -1);
+    if (index < std::ssize(sums) && index == index_drawn(sums, own, total, params, 1))
+      return token_at(row, list.sort_keys[index]);
   }
   return {};
 }

@@ -9,12 +9,11 @@
 namespace ngramops::detail {
 
 inline bool may_draw_by_estimate(const RowParams& params) {
-  return params.goal == Goal::kToken && !params.probabilities && params.top_k == 0 &&
-         params.min_p == 0 && params.u.units != RowParams::kNoDraw;
+  return params.is_top_p_only() && !params.probabilities;
 }
 
-/// The token that SamplingStateMachine would draw, if it is one of the first few and the first pass's
-/// estimate of the row's weight leaves no doubt about which.
+/// The token that SamplingStateMachine would draw, if it is one of the first few and the first
+/// pass's estimate of the row's weight leaves no doubt about which.
 std::optional<SampleResult> draw_by_estimate(CpuRow& row, const RowParams& params, float best);
 
 }  // namespace ngramops::detail

@@ -61,7 +61,7 @@ void run_cpu(const SampleArgs& args) {
             params.reads_row() ? sample_row(row, in.row<T>(b), params) : SampleResult{};
         args.finish(b, job, result);
         if (args.goal == Goal::kKeptSet) {
-          write_kept(row, result, in.row<T>(b), args.kept.row<T>(b), in.width);
+          write_kept(row, result, in.row<T>(b), args.out.kept_logits.row<T>(b), in.width);
         }
       }
     });

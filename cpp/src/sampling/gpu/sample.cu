@@ -9,6 +9,11 @@ namespace ngramops::detail {
 namespace {
 
 using namespace cuda;
+using Task = SamplingStateMachine::Task;
+
+struct SampleLaunch : SampleArgs {
+  int redraw_odds_log2;  ///< See TopPFastPath::plan.
+};
 
 struct SampleMemory {
   RowJob job;
@@ -46,9 +51,9 @@ __device__ SortKey run_tasks() {
       if (warp_id() == 0) advance_machine<Row>();
       __syncthreads();
     }
-    if (machine.task() == SamplingStateMachine::Task::kBuildHistogram) {
+    if (machine.task() == Task::kBuildHistogram) {
       Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
-    } else if (machine.task() == SamplingStateMachine::Task::kLocate) {
+    } else if (machine.task() == Task::kLocate) {
       const bool draws = machine.is_drawing();  // Read before the first warp can change it.
       const SearchResult& found = Row::locate(machine.binning(), machine.search());
       if (draws) return found.sort_key;
@@ -67,8 +72,8 @@ __device__ void finish_fast_path(const SampleArgs& args) {
   TopPFastPath& fast_path = SampleMemory::get().fast_path;
   const RowJob& job = SampleMemory::get().job;
   const auto store = [&](SortKey sort_key) {
-    const auto codec = Row::codec();
-    args.store_token(job.row, job, Row::id(codec.position(sort_key)), codec.value(sort_key));
+    const SampleResult drawn = token_at(Row(), sort_key);
+    args.store_token(job.row, job, drawn.token, drawn.value);
   };
   if (fast_path.route() == TopPFastPath::Route::kOnlyMatch) {
     cluster_arrive();
@@ -84,7 +89,7 @@ __device__ void finish_fast_path(const SampleArgs& args) {
 
 template <class Source, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
-    sample_kernel(const __grid_constant__ SelectionLaunch<SampleArgs> launch) {
+    sample_kernel(const __grid_constant__ SelectionLaunch<SampleLaunch> launch) {
   RowJob& job = SampleMemory::get().job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();  // After the scan it is read from the job, or it would spill.
@@ -104,7 +109,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   // The last warp has the least of the row.
   const bool loads_params = threadIdx.x == kSelectThreads - 1;
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
-  const bool relayed = args.steps && args.slots.is_array() && cluster_size() > 1;
+  const bool relayed = args.steps && args.step.slots.is_array() && cluster_size() > 1;
   if (loads_params && (leads || !relayed)) args.load_params(b, job);
   if (relayed) [[unlikely]] {
     cluster_sync();
@@ -127,7 +132,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
           if (lane_id() == 0) fast_path.enable(first.starts_by_weight(), stats.best);
         },
         [&](const Binning& binning) {
-          fast_path.plan<Row>(job.params, binning, args.redraw_odds_log2);
+          fast_path.plan<Row>(job.params, binning, launch.args.redraw_odds_log2);
         });
     // While the last two warps decide.
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
@@ -138,8 +143,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     SortKey sort_key = run_tasks<Row>();
     cluster_arrive();
     finishes = is_first();
-    if (machine.task() == SamplingStateMachine::Task::kOnlyMatch) {
-      sort_key = row.find_only_match(machine.binning(), machine.search());
+    if (machine.task() == Task::kOnlyMatch) {
+      const KeyRange range = machine.search().range;
+      sort_key = row.find_only_match(machine.binning(), machine.search().bin,
+                                     row.codec().values(range), range.last);
       finishes = sort_key != kMaxSortKey;
     }
     if (finishes || args.goal == Goal::kKeptSet) result = machine.result(row, job.params, sort_key);
@@ -153,25 +160,24 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (!Source::kTagged && args.goal == Goal::kKeptSet) [[unlikely]]
     write_kept<Source>(job.params.strict && !job.params.valid, result.keeps_any, result.last_kept,
-               args.kept.row<T>(job.row));
+                       args.out.kept_logits.row<T>(job.row));
 }
 
 }  // namespace
 
 void run_cuda(const SampleArgs& given, Stream stream) {
-  SampleArgs args = given;
-  const Matrix& in = args.in;
-  const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, args.probabilities);
+  const Matrix& in = given.in;
+  const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, given.probabilities);
   // Rows that run side by side all wait for the slowest; rows that follow each other average out.
   const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
-  args.redraw_odds_log2 = in.rows <= 2 * resident ? bit_width(in.rows) : 3;
+  const SampleLaunch args{given, in.rows <= 2 * resident ? bit_width(in.rows) : 3};
   if (grid.tagged_steps > 0) {
     constexpr auto kTagged = sample_kernel<TaggedRow, true>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);
   }
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<ContiguousRow<T>, false>, sample_kernel<ContiguousRow<T>, true>>(stream, args, in.rows,
-                                                                      in.dtype, grid);
+    launch_selection<sample_kernel<ContiguousRow<T>, false>, sample_kernel<ContiguousRow<T>, true>>(
+        stream, args, in.rows, in.dtype, grid);
   });
 }
 

@@ -2,15 +2,13 @@
 // token, without the serial code that the other requests need.
 #pragma once
 
-#include "sampling/params.h"
+#include "sampling/cut_then_draw.h"
 #include "selection/gpu/cluster_row.cuh"
 
 namespace ngramops::detail {
 
-/// Lives in shared memory.
-///
-/// The kept weight passes top-p's target by less than one token. So the histogram nearly always
-/// gives the draw's bin without the cut, and the cut seldom changes which of its tokens is drawn.
+/// Lives in shared memory. The histogram nearly always gives the draw's bin without the cut, and
+/// the cut seldom changes which of its tokens is drawn. So one of the two searches can be saved.
 class TopPFastPath {
  public:
   enum class Route { kNone, kOnlyMatch, kSearch };
@@ -22,8 +20,8 @@ class TopPFastPath {
 
   /// For one warp, before a barrier. Unless its factor is 0, the row has a histogram on `binning`.
   ///
-  /// The draw goes before the cut if the odds that the cut matters are below 2^-redraw_odds_log2. That
-  /// changes no result: a draw that does not stand is made again.
+  /// The draw goes before the cut if the odds that the cut matters are below 2^-redraw_odds_log2.
+  /// That changes no result: a draw that does not stand is made again.
   template <class Row>
   __device__ void plan(const RowParams& params, const Binning& binning, int redraw_odds_log2) {
     const bool writes = cuda::lane_id() == 0;
@@ -32,13 +30,9 @@ class TopPFastPath {
       return;
     }
     const Fraction u = params.u;
-    const bool cuts = params.cuts;
-    const Weight target = cuts ? params.top_p.target_in(Row::total()) : Row::total();
-    const Weight min_draw = u.target_in(target);
-    const BinHitPair& hits = Row::find_bins(binning, target, min_draw);
-    const BinHit cut = hits.a, drawn = hits.b;
-    Weight max_draw = cuts ? u.target_in(cut.max_inclusive_sum(target)) : min_draw;
-    const bool only_match = drawn.has_one_element() & (max_draw <= drawn.end());
+    CutAndDrawBins bins(Row(), binning, params, Row::total());
+    auto& [target, min_draw, max_draw, cut, drawn] = bins;
+    const bool only_match = bins.needs_no_cut();
     const ValueRange values = Row::values(binning, drawn.bin);
     if (writes) {
       binning_ = binning, values_ = values, bin_ = drawn.bin;
@@ -47,9 +41,8 @@ class TopPFastPath {
     if (only_match) return;
 
     const ValueRange cut_values = Row::values(binning, cut.bin);
-    bool knows_cut = !cuts | cut.has_one_element();
-    if (sizeof(typename Row::Value) == 2 && !knows_cut &&
-        cut_values.low == cut_values.high) {
+    bool knows_cut = !params.cuts | cut.has_one_element();
+    if (sizeof(typename Row::Value) == 2 && !knows_cut && cut_values.low == cut_values.high) {
       // Which of the ties is cut does not matter.
       max_draw =
           u.target_in(cut.inclusive_sum_of_ties(target, binning.bin_of(cut_values.low).mantissa));
@@ -61,21 +54,16 @@ class TopPFastPath {
       max_draw_ = max_draw, cut_values_ = cut_values;
       draws_first_ = fits(drawn) & (knows_cut | (max_draw - min_draw < token >> redraw_odds_log2));
       both_fit_ = fits(drawn) & fits(cut);
-      if (drawn.has_one_element() & (max_draw <= drawn.end())) route_ = Route::kOnlyMatch;
+      if (bins.needs_no_cut()) route_ = Route::kOnlyMatch;
     }
-    if (max_draw > drawn.end()) [[unlikely]]
+    if (!bins.draws_from_one_bin()) [[unlikely]]
       plan_later_bin<Row>();
   }
 
   /// Only the thread that has the token gets its sort key; the others get kMaxSortKey.
   template <class Row>
   __device__ SortKey find_only_match() const {
-    const typename Row::Slice slice;
-    SortKey found = kMaxSortKey;
-    slice.visit_values(up_to_best(values_), {}, [&](auto value, uint32_t position) {
-      if (binning_.bin_of(to_float(value)).bin == bin_) found = slice.codec.encode(value, position);
-    });
-    return found;
+    return Row::find_only_match(binning_, bin_, up_to_best(values_));
   }
 
   /// For every thread of the cluster. Its parts are not inlined, and only the last makes calls, or
@@ -203,7 +191,7 @@ class TopPFastPath {
   Binning binning_;
   ValueRange cut_values_;
   alignas(16) mutable BinTarget targets_[2];  ///< The draw's is the least that it can be.
-  Weight max_draw_;  ///< And this is the most.
+  Weight max_draw_;                           ///< And this is the most.
   alignas(kSearchAlignment) Search search_;
 };
 

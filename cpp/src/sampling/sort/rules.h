@@ -45,7 +45,7 @@ NGRAMOPS_HOST_DEVICE uint64_t weight_of_probability(float probability) {
 struct SortArgs {
   SampleArgs sample;
   SortScratch scratch;
-  bool lists;  ///< `sample.kept` receives the nucleus.
+  Matrix kept_ids;  ///< Empty unless the caller wants them.
 
   /// Rows that one sort takes, so that it has fewer than 2^31 items.
   NGRAMOPS_HOST_DEVICE int64_t group_rows() const {
@@ -100,29 +100,20 @@ struct SortArgs {
     const RowParams& params = row.job.params;
     const uint32_t* keys = scratch.keys[row.count > 1 ? side : 0] + b * sample.in.width;
     const int32_t* ids = scratch.ids[row.count > 1 ? side : 0] + b * sample.in.width;
-    int32_t kept = params.top_k > 0 ? min_of(params.top_k, row.count) : row.count;
-    int32_t drawn = 0;
-    if (kept > 1) {
-      const uint64_t total = params.top_k > 0
-                                 ? find_prefix<Team, T>(keys, kept, ~uint64_t{0}).inclusive_sum
-                                 : row.total;
-      SearchResult cut{static_cast<SortKey>(kept - 1), total};
-      if (!params.top_p.is_whole()) {
-        cut = find_prefix<Team, T>(keys, kept, params.top_p.share_of(total));
-      }
-      kept = static_cast<int32_t>(cut.sort_key) + 1;
-      if (sample.goal != Goal::kKeptSet) {
-        const Weight target = params.u.share_of(params.cuts ? cut.inclusive_sum : total);
-        drawn = static_cast<int32_t>(find_prefix<Team, T>(keys, kept, target).sort_key);
-      }
+    const int32_t count = params.top_k > 0 ? min_of(params.top_k, row.count) : row.count;
+    const auto find = [&](Weight target) { return find_prefix<Team, T>(keys, count, target); };
+    CutAndDraw found{{count - 1}};
+    if (count > 1) {
+      const Prefix all = params.top_k > 0 ? find(~Weight{0}) : Prefix{count - 1, row.total};
+      found = cut_then_draw(params, all, all, find);
     }
-    for (int32_t i = Team::rank(); lists && i < sample.in.width; i += Team::size()) {
-      sample.kept.ids(b).set(i, i < kept ? ids[i] : -1);
-    }
+    for (int32_t i = Team::rank(); i < kept_ids.width; i += Team::size())
+      kept_ids.ids(b).set(i, i <= found.kept.last ? ids[i] : -1);
+    const int32_t drawn = found.drawn;
     if (Team::rank() != 0) return;
     sample.finish(b, row.job,
-                  kept > 0 ? SampleResult{ids[drawn], to_float(value_of_key<T>(keys[drawn]))}
-                           : SampleResult{.value = row.best});
+                  count > 0 ? SampleResult{ids[drawn], to_float(value_of_key<T>(keys[drawn]))}
+                            : SampleResult{.value = row.best});
   }
 
  private:
@@ -152,10 +143,9 @@ struct SortArgs {
     return count;
   }
 
-  /// The first index whose running weight reaches `target`, or else the last.
+  /// The shortest prefix that reaches `target`, or else all.
   template <class Team, class T>
-  NGRAMOPS_TEAM static SearchResult find_prefix(const uint32_t* keys, int32_t count,
-                                                Weight target) {
+  NGRAMOPS_TEAM static Prefix find_prefix(const uint32_t* keys, int32_t count, Weight target) {
     constexpr int kRun = Team::kLoadsAhead;
     uint64_t prefix = 0;
     for (int32_t base = 0; base < count; base += kRun * Team::size()) {
@@ -168,15 +158,15 @@ struct SortArgs {
       }
       const uint64_t before = prefix + Team::exclusive_sum(mine, all);
       if ((prefix += all) < target) continue;
-      SearchResult found{kMaxSortKey, ~uint64_t{0}};
+      uint64_t last = ~uint64_t{0}, weight = last;
       NGRAMOPS_UNROLL
       for (int i = kRun - 1; i >= 0; --i) {
         if (before + inclusive_sums[i] >= target)
-          found = {static_cast<SortKey>(first + i), before + inclusive_sums[i]};
+          last = first + i, weight = before + inclusive_sums[i];
       }
-      return {Team::min(found.sort_key), Team::min(found.inclusive_sum)};
+      return {static_cast<int32_t>(Team::min(last)), Team::min(weight)};
     }
-    return {static_cast<SortKey>(count - 1), prefix};
+    return {count - 1, prefix};
   }
 };
 

@@ -29,14 +29,14 @@ void clear_slots(const Checker& check, int64_t count, const Body& body) {
 
 void DecodeState::initialize(const Context& context) const {
   Checker check("DecodeState.create", context);
-  const InitializeState body{check_state(check, *this, {StateFields::kAll})};
+  const InitializeState body{check_state(check, *this, kCreateOp)};
   clear_slots(check, check.size("slots"), body);
 }
 
 void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
                             const Context& context) const {
   Checker check("DecodeState.configure", context);
-  ConfigureSlots body{{check_state(check, *this, {StateFields::kOfConfigure})}};
+  ConfigureSlots body{{check_state(check, *this, kConfigureOp)}};
   body.slots = check_any_slots(check, body.state, slots);
   const auto share = [&](const char* name, const std::optional<PerRow<float>>& value) {
     return value ? Setting<Floats>{true, check.per_row(name, *value, 0, 1)} : Setting<Floats>{};
@@ -65,7 +65,7 @@ void DecodeState::configure(const Slots& slots, const SlotSettings& settings,
 
 void DecodeState::reset(const Slots& slots, const Context& context) const {
   Checker check("DecodeState.reset", context);
-  const StateView view = check_state(check, *this, {StateFields::kOfReset});
+  const StateView view = check_state(check, *this, kResetOp);
   const SlotRows<false> rows{view, check_any_slots(check, view, slots), check.fault_log()};
   check_values(check, check.size("batch"), rows);
   clear_slots(check, check.size("batch"), ResetSlots{rows});
@@ -75,7 +75,7 @@ void record_tokens(const DecodeState& state, const ConstTensorView& tokens,
                    const std::optional<ConstTensorView>& log_probs, const Slots& slots,
                    const Context& context) {
   Checker check("record_tokens", context);
-  RecordTokens body{{check_state(check, state, {StateFields::kOfRecord})}};
+  RecordTokens body{{check_state(check, state, kRecordOp)}};
   body.tokens = check.index_input("tokens", tokens, "batch");
   if (log_probs) body.log_probs = check.per_row("log_probs", *log_probs, -kInfinity, kInfinity);
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
@@ -85,7 +85,7 @@ void record_tokens(const DecodeState& state, const ConstTensorView& tokens,
 void decay_top_p(const DecodeState& state, const ConstTensorView& tokens, const Slots& slots,
                  const Context& context) {
   Checker check("decay_top_p", context);
-  DecayTopP body{{check_state(check, state, {StateFields::kTopP})}};
+  DecayTopP body{{check_state(check, state, kDecayOp)}};
   body.tokens = check.index_input("tokens", tokens, "batch");
   body.slots = check.row_indices("slots", slots, "state", check.size("slots"));
   for_each_row<SlotRows<false>>(check, body);

@@ -4,13 +4,14 @@
 #include "core/checks/faults.h"
 #include "core/views.h"
 #include "ngramops/state.h"
+#include "sampling/state/fields.h"
 
 namespace ngramops::detail {
 
 struct StateView {
-  Matrix tokens{}, log_probs{}, end_tokens{};
-  Ints lengths{}, max_lengths{}, skip{}, top_k{}, reset_tokens{}, finished{}, request_counts{};
-  Floats cum_log_probs{}, top_p{}, initial_top_p{}, decay{}, top_p_min{};
+#define NGRAMOPS_DECLARE(name, View, ...) View name{};
+  NGRAMOPS_STATE_FIELDS(NGRAMOPS_DECLARE)
+#undef NGRAMOPS_DECLARE
 
   NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < tokens.rows; }
 
@@ -32,13 +33,23 @@ struct StateView {
       fault.require_index("state.lengths", slot, lengths[slot], 0, tokens.width - 1);
   }
 
-  /// Gives a slot's tokens and log-probabilities their values when new.
+  /// Gives the slot's entries their values when new, in the arrays that `op` writes.
   template <class Team>
-  NGRAMOPS_TEAM void clear_rows(int64_t slot) const {
-    const IdSpan ids = tokens.ids(slot);
-    float* const logs = log_probs.row<float>(slot);
-    const int64_t width = tokens.width;
-    for (int64_t i = Team::rank(); i < width; i += Team::size()) ids.set(i, -1), logs[i] = 0;
+  NGRAMOPS_TEAM void clear(int64_t slot, StateOps op) const {
+#define NGRAMOPS_CLEAR(name, View, dtype, columns, initial, writers) \
+  if (is_written(op, writers)) fill<Team>(name, slot, initial);
+    NGRAMOPS_STATE_FIELDS(NGRAMOPS_CLEAR)
+#undef NGRAMOPS_CLEAR
+  }
+
+  template <class Team, class View, class Number>
+  NGRAMOPS_TEAM static void fill(const View view, int64_t slot, Number value) {
+    if constexpr (!std::is_same_v<View, Matrix>) {
+      if (Team::rank() == 0) view.set(slot, value);
+    } else {  // A float32 0 has the bits of an int32 0.
+      for (int64_t i = Team::rank(); i < view.width; i += Team::size())
+        view.ids(slot).set(i, value);
+    }
   }
 
   /// What recording and decay need of a slot. Reading it all at once overlaps the loads.
@@ -83,22 +94,7 @@ struct InitializeState {
 
   template <class Team>
   NGRAMOPS_TEAM void run(int64_t slot) const {
-    state.clear_rows<Team>(slot);
-    for (int64_t i = Team::rank(); i < state.end_tokens.width; i += Team::size())
-      state.end_tokens.ids(slot).set(i, -1);
-    if (Team::rank() != 0) return;
-    state.request_counts.set(slot, 0);
-    state.lengths.set(slot, 0);
-    state.max_lengths.set(slot, state.tokens.width);
-    state.skip.set(slot, 0);
-    state.top_k.set(slot, 0);
-    state.reset_tokens.set(slot, -1);
-    state.finished.set(slot, 0);
-    state.cum_log_probs.set(slot, 0);
-    state.top_p.set(slot, 1);
-    state.initial_top_p.set(slot, 1);
-    state.decay.set(slot, 1);
-    state.top_p_min.set(slot, 1e-6f);
+    state.clear<Team>(slot, kCreateOp);
   }
 };
 
@@ -181,14 +177,12 @@ struct ResetSlots : SlotRows<false> {
   NGRAMOPS_TEAM void run(int64_t b) const {
     const int64_t slot = slots[b];
     if (!state.has(slot)) return log.report(Team::rank() == 0 ? fault(b) : Fault{});
-    state.clear_rows<Team>(slot);
-    if (Team::rank() != 0) return;
-    const bool used = (state.lengths[slot] | state.finished[slot]) != 0;
-    state.request_counts.set(slot, static_cast<uint64_t>(state.request_counts[slot]) + used);
-    state.finished.set(slot, 0);
-    state.lengths.set(slot, 0);
-    state.cum_log_probs.set(slot, 0);
-    state.top_p.set(slot, state.initial_top_p.get(slot));
+    if (Team::rank() == 0) {
+      const bool used = (state.lengths[slot] | state.finished[slot]) != 0;
+      state.request_counts.set(slot, static_cast<uint64_t>(state.request_counts[slot]) + used);
+      state.top_p.set(slot, state.initial_top_p.get(slot));
+    }
+    state.clear<Team>(slot, kRecordOp);
   }
 };
 

@@ -23,8 +23,8 @@ class CpuRow {
 
   RowStats first_pass(const void* row, const FirstPassPlan& plan, bool estimates = false);
 
-  /// After a first pass that `estimates`: the logits' weight in units of the best one's, within 2e-4,
-  /// or NaN.
+  /// After a first pass that `estimates`: the logits' weight in units of the best one's, within
+  /// 2e-4, or NaN.
   double estimated_weight() const { return estimated_weight_; }
   /// After the first pass: the best `count` elements are among these.
   KeyRange candidates(int32_t count);

@@ -52,13 +52,15 @@ class ClusterRow : public FirstPass<Source> {
     return memory().search.template locate<Slice>(binning, search, memory().cluster_best_key);
   }
 
-  /// For a search in whose range just one element measures anything. Only the thread that has that
-  /// element gets its rank; the others get kMaxSortKey.
-  __device__ static SortKey find_only_match(const Binning& binning, const Search& search) {
+  /// For a bin that holds just one element up to `last`, whose value is among `values`. Only the
+  /// thread that has that element gets its sort key; the others get kMaxSortKey.
+  __device__ static SortKey find_only_match(const Binning& binning, const uint32_t& bin,
+                                            ValueRange values, SortKey last = kMaxSortKey) {
     const Slice slice;
     SortKey found = kMaxSortKey;
-    slice.visit(search.range, {}, [&](Value value, uint32_t position, int) {
-      if (search.measure(binning, to_float(value)) > 0) found = codec().encode(value, position);
+    slice.visit_values(values, {}, [&](Value value, uint32_t position) {
+      const SortKey sort_key = slice.codec.encode(value, position);
+      if (binning.bin_of(to_float(value)).bin == bin && sort_key <= last) found = sort_key;
     });
     return found;
   }

@@ -8,8 +8,8 @@ namespace ngramops::detail {
 inline constexpr int kSelectThreads = 512;
 inline constexpr int kSelectWarps = kSelectThreads / 32;
 inline constexpr int kSelectBlocksResident = 2;  ///< Three on a multiprocessor are slower.
-inline constexpr int kChunkBytes = 64;  ///< What a thread loads in one step.
-inline constexpr int kTagBytes = 16;    ///< What it keeps of them, if the row is tagged.
+inline constexpr int kChunkBytes = 64;           ///< What a thread loads in one step.
+inline constexpr int kTagBytes = 16;             ///< What it keeps of them, if the row is tagged.
 /// For each thread. More would take memory that L1 needs for loads in flight.
 inline constexpr int kMaxMaximaBytes = 40;
 
@@ -58,7 +58,8 @@ constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int
 }
 
 /// The `plain` grid of float32 rows with tags, if they pay and fit `room` bytes of shared memory.
-/// A cluster grows until they fit: an H100 block holds about 155,000. Short slices are read again from the cache, and need none.
+/// A cluster grows until they fit: an H100 block holds about 155,000. Short slices are read again
+/// from the cache, and need none.
 constexpr SliceGrid plan_tags(const SliceGrid& plain, int64_t width, int room, int max_cluster) {
   constexpr int kMinSteps = 5, kMinMaxima = 4;
   constexpr int kMaxSteps = 32;  // A thread flags them in one word.

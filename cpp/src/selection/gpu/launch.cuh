@@ -26,7 +26,8 @@ inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width
   return plan_tags(grid, width, room, facts.max_cluster);
 }
 
-/// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to itself.
+/// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to
+/// itself.
 template <auto Kernel, auto OneBlockPerSmKernel, class Args>
 void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType dtype,
                       const SliceGrid& grid) {

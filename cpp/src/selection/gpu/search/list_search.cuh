@@ -59,8 +59,7 @@ class ListSearch {
           const uint64_t inclusive = hit.prefix + inclusive_sum_by_key(sort_key, amount, hit.count);
           const bool ends = search.reaches(inclusive) & !search.reaches(inclusive - amount);
           if (ends) found = {sort_key, inclusive};
-          if (!cuda::warp_any(ends) && lane == 0)
-            found = {search.range.last, at.prefix};
+          if (!cuda::warp_any(ends) && lane == 0) found = {search.range.last, at.prefix};
         }
         if (lane == 0) left_ = {left, hit.prefix};
         if (kSpans) {
@@ -106,8 +105,8 @@ class ListSearch {
   }
 
  private:
-  /// The sum of the amounts at this lane's sort key and before it. Only the first `count` lanes have
-  /// any.
+  /// The sum of the amounts at this lane's sort key and before it. Only the first `count` lanes
+  /// have any.
   __device__ static uint32_t inclusive_sum_by_key(SortKey sort_key, uint32_t amount, int count) {
     constexpr int kGroup = 4;
     uint32_t sum = 0;

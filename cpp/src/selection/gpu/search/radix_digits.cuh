@@ -1,5 +1,5 @@
-// A radix round: the candidates' measures are summed by digit, and one warp finds the digit in which
-// a search ends.
+// A radix round: the candidates' measures are summed by digit, and one warp finds the digit in
+// which a search ends.
 #pragma once
 
 #include "core/gpu/collectives.cuh"

@@ -32,7 +32,8 @@ class FirstPass {
     meanwhile();
     Binning binning = Binning::around(0, plan.factor, true);
     if (guesses) {
-      const float sample_max = to_float(value_of_key<Value>(cuda::warp_min(key_of(Source::as_value(sample.max(4))))));
+      const float sample_max =
+          to_float(value_of_key<Value>(cuda::warp_min(key_of(Source::as_value(sample.max(4))))));
       binning = Binning::around(sample_max > -kInfinity ? sample_max : 0, plan.factor, false);
     }
     const uint32_t max_logits = guesses ? slice.max_steps() * kSelectThreads * ChunkT::kSize : 0;
@@ -78,8 +79,7 @@ class FirstPass {
         report = bit_cast<SelectionMemory::Report>(
             load_pack(&cuda::map_to_block(cuda::lane_id(), memory().report).best_key));
       const uint32_t best_key = cuda::warp_min(report.best_key);
-      const bool overflowed =
-          cuda::warp_any(report.surplus < OverflowCheck::kOverflowed);
+      const bool overflowed = cuda::warp_any(report.surplus < OverflowCheck::kOverflowed);
       const float best = to_float(value_of_key<Value>(best_key));
       if (binning.factor == 0 || overflowed || !binning.set_maximum(best)) binning.factor = 0;
       if (reports_stats) {

@@ -88,8 +88,7 @@ class ClusterHistogram {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) sum += joined(i, low.at[i], high.at[i / 2]) * multipliers.at[i];
 #pragma unroll
-    for (int step = 1; step < kSharing; step *= 2)
-      sum += cuda::shuffle_xor(sum, step);
+    for (int step = 1; step < kSharing; step *= 2) sum += cuda::shuffle_xor(sum, step);
     if (threadIdx.x % kSharing == 0) octaves_[threadIdx.x / kSharing] = sum;
   }
 
@@ -105,8 +104,7 @@ class ClusterHistogram {
     }
     if (depth + 1 >= kOctaves) sums[1] = 0;
     // An octave's sum shows whether any of its bins can have carried.
-    const uint32_t carried =
-        cuda::warp_ballot((sums[0] | sums[1]) >> 32 >= multipliers_[0]);
+    const uint32_t carried = cuda::warp_ballot((sums[0] | sums[1]) >> 32 >= multipliers_[0]);
 #pragma unroll
     for (int i = 0; i < 2; ++i)
       sums[i] = sums[i] << binning.left_shift(upper - i) >> (binning.right_shift(upper - i) & 63);

@@ -14,9 +14,10 @@ class HistogramBuilder {
   using ChunkT = typename Slice::ChunkT;
 
  public:
-  /// For all the cluster's threads. `trims` says that the last histogram had this binning, and a range that ended later.
+  /// For all the cluster's threads. `trims` says that the last histogram had this binning, and a
+  /// range that ended later.
   __device__ __noinline__ static void run(const Binning& shared_binning, KeyRange range,
-                                                      bool trims) {
+                                          bool trims) {
     const Binning binning = shared_binning;
     const Bins<Value> bins{Slice().codec, binning, range};
     const bool whole = memory().search.list.contains(range);

@@ -27,8 +27,10 @@ struct MemoryRow {
   }
 
   __device__ static Value as_value(T stored) {
-    if constexpr (std::is_same_v<Value, T>) return stored;
-    else return to_float(stored);
+    if constexpr (std::is_same_v<Value, T>)
+      return stored;
+    else
+      return to_float(stored);
   }
 
   __device__ bool contains(uint32_t position) const { return position >= begin && position < end; }

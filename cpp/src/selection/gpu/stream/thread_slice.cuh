@@ -18,7 +18,8 @@ class ThreadSlice {
 
   static constexpr int static_bytes() { return sizeof(Saved); }
 
-  /// For one thread. The chunk maxima go at that offset in dynamic shared memory, and then the tags.
+  /// For one thread. The chunk maxima go at that offset in dynamic shared memory, and then the
+  /// tags.
   __device__ static void init(const Source& row, bool prefers_last, const SliceGrid& grid,
                               int maxima_offset) {
     saved().shape = {row,
@@ -100,15 +101,17 @@ class ThreadSlice {
     return Source::as_value(scanned.best);
   }
 
-  /// The high 16 bits of the key of this thread's `n`th best chunk maximum; all ones if it has fewer.
+  /// The high 16 bits of the key of this thread's `n`th best chunk maximum; all ones if it has
+  /// fewer.
   __device__ uint32_t nth_best_maximum(int n) const {
     if (n > maxima()) return 0xffff;
     uint32_t from = 0;
     for (int i = 0; i < n; ++i) {
       uint32_t least = ~0u;
       for (int slot = 0; slot < maxima(); ++slot) {
-        const uint32_t tag =
-            key_of(Source::as_value(chunk_maxima_[slot * kSelectThreads])) >> (8 * sizeof(Value) - 16) << 8 | slot;
+        const uint32_t tag = key_of(Source::as_value(chunk_maxima_[slot * kSelectThreads])) >>
+                                 (8 * sizeof(Value) - 16) << 8 |
+                             slot;
         if (tag >= from) least = min_of(least, tag);
       }
       from = least + 1;
@@ -155,8 +158,8 @@ class ThreadSlice {
     });
   }
 
-  /// Calls `sink(value, position)` for the elements of either range, whose bounds are exact as Value,
-  /// and seldom for others.
+  /// Calls `sink(value, position)` for the elements of either range, whose bounds are exact as
+  /// Value, and seldom for others.
   template <class Sink>
   __device__ void visit_values(ValueRange a, ValueRange b, const Sink& sink) const {
     const auto read = [&](uint32_t position) {
@@ -164,8 +167,7 @@ class ThreadSlice {
       const Value value = row.at(inside ? position : row.begin);
       const bool in_b = !b.empty() && b.contains(to_float(value));
       // Only tags let many others through. Without the test, `sink` need not wait for the load.
-      if (inside & (!Source::kTagged | a.contains(to_float(value)) | in_b))
-        sink(value, position);
+      if (inside & (!Source::kTagged | a.contains(to_float(value)) | in_b)) sink(value, position);
     };
     for_each_hit(a, b, [](Value, uint32_t) { return false; }, read);
   }
@@ -226,7 +228,8 @@ class ThreadSlice {
       if (flagged == 0) continue;
       // The last to be read are likeliest to be cached.
       const int step = from + take_highest(flagged);
-      body(first_of(step), !(mixed >> (step >> maxima_shift_) & 1), Source::as_value(chunk_max(step)));
+      body(first_of(step), !(mixed >> (step >> maxima_shift_) & 1),
+           Source::as_value(chunk_max(step)));
     }
   }
 
