@@ -43,7 +43,7 @@ def pytest_runtestloop(session: pytest.Session) -> bool | None:
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.when == "call" or not report.passed:
         with Path(SHARD["outcomes"]).open("a") as file:
-            print(report.outcome, report.nodeid, file=file)
+            print(report.outcome, f"{report.duration:.2f}s", report.nodeid, file=file)
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

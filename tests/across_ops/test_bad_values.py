@@ -81,6 +81,7 @@ def test_the_cpu_and_waiting_checks_raise_before_writing(way, name, key):
 @pytest.mark.cuda
 @needs_gpu
 @every_argument
+@pytest.mark.barriers
 def test_a_kernel_marks_the_row_and_the_next_call_raises_once(name, key):
     case, ones = Spoiled(name, key), torch.ones(2, device="cuda")
     case.check_outputs(case.bad(case.bad.put(CUDA.put)))

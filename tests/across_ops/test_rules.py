@@ -43,6 +43,7 @@ def test_the_table_holds_every_op():
 
 
 @every_op
+@pytest.mark.barriers
 def test_results_are_new_arrays_and_inputs_stay(device, name):
     call = Call(name)
     arrays = call.put(device.put)

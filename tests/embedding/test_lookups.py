@@ -71,6 +71,7 @@ def test_widths_and_alignments(device, rng, lookup, width, dtype):
 @pytest.mark.parametrize(
     "shape", [(0, 5), (1, 1), (1, 1025), pytest.param((3, 9001), marks=pytest.mark.heavy)]
 )
+@pytest.mark.barriers
 def test_token_counts(device, rng, lookup, shape):
     check(device, lookup, random_table(rng, 96, bfloat16), lookup.keys(rng, shape).astype(np.int32))
 

@@ -80,6 +80,7 @@ def random_requests(rng, form, batch, seq):
         *(("ragged", *size) for size in [(1, 1), (3, 2500), (257, 33), (2049, 1), (5000, 3)]),
     ],
 )
+@pytest.mark.barriers
 def test_every_form(device, rng, op, form, batch, seq, store):
     Call(device, op, store=store, **random_requests(rng, form, batch, seq)).check()
 
@@ -89,6 +90,7 @@ def test_a_long_prefill(device, rng, op):
     Call(device, op, **random_requests(rng, "ragged", 9, 40_000)).check()
 
 
+@pytest.mark.barriers
 def test_long_runs_of_empty_requests(device, rng, op):
     requests = random_requests(rng, "ragged", 9000, 2)
     requests["counts"][:2100] = requests["counts"][2200:8800] = requests["counts"][-70:] = 0

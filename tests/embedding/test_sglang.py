@@ -71,6 +71,7 @@ def test_a_modulus_below_one_gives_no_id(device, case):
     assert_same_bits(prefill_ids(device, case, case.table_after), case.ids)
 
 
+@pytest.mark.barriers
 def test_thousands_of_requests(device, case):
     """Each recorded token as a request of its own, ten times, between empty requests."""
     rows = case.rows.repeat(case.lengths)

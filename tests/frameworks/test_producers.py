@@ -211,7 +211,7 @@ def test_torch_before_2_10_is_refused():
         "import sys, types, numpy, ngramops;"
         "sys.modules['torch'] = torch = types.ModuleType('torch');"
         "torch.__version__, torch.Tensor = '2.9.1+cpu', type('Tensor', (numpy.ndarray,), {});"
-        "torch.compiler = types.SimpleNamespace(is_compiling=bool);"
+        "torch.compiler = types.SimpleNamespace(is_dynamo_compiling=bool);"
         "torch._C = types.SimpleNamespace("
         "    _increment_version=id, _len_torch_function_stack=int, _is_tracing=bool);"
         "ngramops.argmax(numpy.ones(3, 'f4').view(torch.Tensor))"

@@ -34,6 +34,7 @@ def histories(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.barriers
 def test_long_n_grams(device, seed):
     rng, history, options = histories(seed)
     options |= {"n": rng.integers(60, 200, BATCH), "window": rng.choice([0, 0, 333], BATCH)}
@@ -42,6 +43,7 @@ def test_long_n_grams(device, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.barriers
 def test_drafts_from_long_suffixes(device, seed):
     _, history, options = histories(seed)
     options |= {"count": LENGTH, "max_n": [65, 90, 150][seed // 2], "min_n": 1 + 8 * seed}
@@ -54,6 +56,7 @@ def test_drafts_from_long_suffixes(device, seed):
     "op", ["mask_continuations", "ban_phrases", "bias_phrases", "find_phrases"]
 )
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.barriers
 def test_long_phrases(device, op, seed):
     rng, history, options = histories(seed)
     phrases = []

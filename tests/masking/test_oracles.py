@@ -13,6 +13,7 @@ heavy = pytest.mark.heavy
 
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("seed", range(9))
+@pytest.mark.barriers
 def test_random_calls(device, op, seed):
     case = random_case(np.random.default_rng(seed), op, batch=48, dtype=FLOATS[seed % 3])
     result = case.check(device)[0]
@@ -48,6 +49,7 @@ def test_batches_and_lengths(device, rng, op, batch, length):
 
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("length", [40, 9000])
+@pytest.mark.barriers
 def test_histories_padded_on_the_right(device, rng, op, length):
     case = random_case(rng, op, length=length)
     del case.options["ends"]
@@ -83,6 +85,7 @@ def test_numbers_defaults_and_new_outputs(device, rng, op):
         pytest.param(300, 40_000, 12_000, marks=heavy),
     ],
 )
+@pytest.mark.barriers
 def test_many_distinct_tokens(device, rng, op, batch, vocab, length):
     options = {
         "ban_repeats": {"n": 1, "exempt": rng.integers(0, vocab, 3000)},
@@ -116,6 +119,7 @@ def test_a_history_of_equal_tokens(device, rng, op, options):
     ("children", "vocab"),
     [(300, 1025), (9000, 20_001), pytest.param(100_000, 300_000, marks=heavy)],
 )
+@pytest.mark.barriers
 def test_nodes_with_many_children(device, rng, op, children, vocab):
     """Three suffixes of one history lead to overlapping sets of tokens."""
     shares = [([1, 2], children), ([2], children // 3), ([], children // 9)]
@@ -132,6 +136,7 @@ def test_nodes_with_many_children(device, rng, op, children, vocab):
 
 
 @pytest.mark.parametrize("op", TRIE_OPS)
+@pytest.mark.barriers
 def test_hundreds_of_suffixes_match_at_once(device, rng, op):
     phrases = [[1] * n + [n % 29] for n in range(600)]
     trie = {"phrases": phrases, "values": (10 ** rng.uniform(-4, 4, 600)).tolist()}

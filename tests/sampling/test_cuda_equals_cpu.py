@@ -22,7 +22,7 @@ from sampling.rows import (
     rows_with_awkward_bins,
 )
 
-pytestmark = [pytest.mark.cuda, needs_gpu]
+pytestmark = [pytest.mark.barriers, pytest.mark.selection, pytest.mark.cuda, needs_gpu]
 heavy = pytest.mark.heavy
 
 BATCHES = (1, 3, 40, 100, 300)

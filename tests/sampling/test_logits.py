@@ -17,6 +17,8 @@ from transformers import (
     TopPLogitsWarper,
 )
 
+pytestmark = [pytest.mark.selection]
+
 INF, NAN = np.inf, np.nan
 heavy = pytest.mark.heavy
 

@@ -13,6 +13,8 @@ from ngramops import DecodeState, Finished
 from reference import state as reference
 from reference.sampling import seeded_uniform
 
+pytestmark = [pytest.mark.selection]
+
 METHODS = ["select", "sort"]
 SLOTS, MAX_LEN, VOCAB = 24, 6, 12
 
@@ -102,6 +104,7 @@ def test_tensorrt_llms_results(device, golden, method):
     ("dtype", "integers", "seeds"),
     list(zip(FLOATS, [np.int32, np.int64, np.int32], ["one", "one", "each"], strict=True)),
 )
+@pytest.mark.barriers
 def test_steps_follow_the_oracle(device, rng, method, boundary, dtype, integers, seeds):
     mirror = Mirror(device, busy_state(rng, integers))
     for _ in range(8):
@@ -208,6 +211,7 @@ def test_reset_readies_slots_and_keeps_their_settings(device, rng, slots):
     mirror.check()
 
 
+@pytest.mark.barriers
 def test_a_reset_slot_forgets_its_request(device):
     state = DecodeState.create(1, 4, like=device.put(np.zeros(1)))
     for token in 1, 2:

@@ -10,6 +10,8 @@ from guards import Guarded, assert_same
 from reference.sampling import Nucleus
 from sampling.rows import Cases, probability_rows
 
+pytestmark = [pytest.mark.selection]
+
 METHODS, BOUNDARIES = ["select", "sort"], ["keep", "clip"]
 heavy = pytest.mark.heavy
 
@@ -51,6 +53,7 @@ def random_cases(rng, vocab, count, dtype):
         pytest.param(50257, 84, marks=heavy),
     ],
 )
+@pytest.mark.barriers
 def test_every_kind_of_row_equals_the_integer_oracle(device, unchecked, rng, vocab, count, dtype):
     check_cases(device, *random_cases(rng, vocab, count, dtype))
 

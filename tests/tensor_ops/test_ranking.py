@@ -8,6 +8,8 @@ from guards import Guarded, assert_same
 from reference import tensor_ops as reference
 from sampling.rows import NAMES, logit_rows
 
+pytestmark = [pytest.mark.barriers, pytest.mark.selection]
+
 INF, NAN = np.inf, np.nan
 ORDERS = ["value", "position"]
 FEW_KINDS = ["llm", "three values", "mostly NaN"]
