@@ -46,7 +46,9 @@ class Guarded:
         return guarded
 
     def check(self):
-        assert all((guard == POISON).all() for guard in self.guards), "wrote outside the array"
+        # One wait for the GPU, which is slow when processes share it.
+        outside = torch.cat([guard.flatten() for guard in self.guards])
+        assert (outside == POISON).all(), "wrote outside the array"
         return self.view
 
     def read(self):

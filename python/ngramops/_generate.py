@@ -49,7 +49,10 @@ def _loops_running(member: object) -> list[dict[str, Any]]:
             loop = frame.f_locals
             processors, criteria = loop["logits_processor"], loop["stopping_criteria"] or ()
             if isinstance(processors, LogitsProcessorList) and member in (*processors, *criteria):
-                loops.append(loop)
+                # The loop's own `input_ids` has grown before it first calls a stopping criterion.
+                caller = frame.f_back
+                start = caller.f_locals if caller and caller.f_code.co_name == "generate" else loop
+                loops.append({**loop, "input_ids": start.get("input_ids", loop["input_ids"])})
     return loops
 
 
@@ -57,7 +60,7 @@ def generation_of(member: object) -> Generation:
     loops = _loops_running(member)
     if not loops:
         return Generation()
-    # `generate` makes this list anew for each call, and the first step still sees the bare prompt.
+    # `generate` makes this list anew for each call.
     kept = vars(loops[-1]["logits_processor"])
     if "ngramops_generation" not in kept:
         kept["ngramops_generation"] = _describe(loops[-1])

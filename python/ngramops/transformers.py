@@ -281,8 +281,7 @@ class StopPhrases(StoppingCriteria):  # type: ignore[misc]
     def __call__(self, input_ids: Array, scores: Any = None, **kwargs: Any) -> Array:
         if self._prompt_length is not None:
             where = {"starts": _per_row(self._prompt_length, input_ids)}
-        elif (length := generation_of(self).prompt_length) is not None:
-            where = {"since": length}  # Assisted decoding adds several tokens in a step.
-        else:
-            where = {"since": max(input_ids.shape[1] - 1, 0)}
+        else:  # Assisted decoding adds several tokens in a step.
+            last, length = max(input_ids.shape[1] - 1, 0), generation_of(self).prompt_length
+            where = {"since": last if length is None else min(length, last)}
         return ngramops.find_phrases(self._trie, input_ids, **where).ends >= 0

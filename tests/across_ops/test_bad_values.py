@@ -112,7 +112,7 @@ def test_a_replayed_graph_marks_the_row_and_reports_it(name, key):
 
 @pytest.mark.cuda
 @needs_gpu
-def test_the_first_of_several_faults_is_raised():
+def test_the_first_of_a_graph_s_faults_is_raised():
     weight, ids = torch.ones(4, 2, device="cuda"), torch.arange(9, 5000, device="cuda")
     with capture() as graph:
         ngramops.embedding(weight, ids[:1])

@@ -248,6 +248,14 @@ def test_an_assistant_changes_nothing(device):
     assert generate(model, ours.Penalties(frequency=3.0), **way) == expected
 
 
+def test_stop_phrases_see_the_first_new_token(device):
+    model, prompt = tiny_gpt(device), torch.tensor([[3, 4, 5]], device=device.name)
+    first = model.generate(prompt, max_new_tokens=1, do_sample=False)
+    criteria = [ours.StopPhrases([first[0, -1:].tolist()])]
+    stopped = model.generate(prompt, max_new_tokens=5, do_sample=False, stopping_criteria=criteria)
+    assert stopped.tolist() == first.tolist()
+
+
 def test_stop_phrases_see_every_token_of_a_step():
     def loop(input_ids, logits_processor, stopping_criteria, generation_config):
         return stopping_criteria(torch.tensor([[1, 2, 0, 0], [0, 1, 2, 0]]), None).tolist()

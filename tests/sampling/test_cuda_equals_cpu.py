@@ -22,16 +22,16 @@ from sampling.rows import (
     rows_with_awkward_bins,
 )
 
-pytestmark = [pytest.mark.barriers, pytest.mark.selection, pytest.mark.cuda, needs_gpu]
-heavy = pytest.mark.heavy
+pytestmark = [pytest.mark.selection, pytest.mark.cuda, needs_gpu]
+heavy, barriers = pytest.mark.heavy, pytest.mark.barriers
 
 BATCHES = (1, 3, 40, 100, 300)
 GRID = [
     (31, 23, (23,)),
-    (1025, 300, (300,)),
-    (9000, 100, (100,)),
+    pytest.param(1025, 300, (300,), marks=barriers),
+    pytest.param(9000, 100, (100,), marks=barriers),
     (33001, 16, (16,)),
-    (50257, 23, (23,)),
+    pytest.param(50257, 23, (23,), marks=barriers),
     *(pytest.param(vocab, 600, BATCHES, marks=heavy) for vocab in (1, 31, 1025, 9000)),
     pytest.param(50257, 600, BATCHES, marks=heavy),
     pytest.param(151936, 300, BATCHES, marks=heavy),
@@ -143,6 +143,7 @@ def test_probabilities(rng, vocab, count, batches, dtype):
     ],
     ids=str,
 )
+@barriers
 def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
     """Long float32 rows are searched through one byte of each value, which others have too."""
     names, pool = rows_that_share_tags(vocab)
@@ -156,6 +157,7 @@ def test_probabilities_that_share_a_tag(rng, vocab, count, batches):
     [(131073, 21, (21,)), pytest.param(262144, 150, (1, 150), marks=heavy)],
     ids=str,
 )
+@barriers
 def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
     compare_probabilities(rng, vocab, count, batches, np.float32)
 
@@ -166,6 +168,7 @@ def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
     [(70, (1,)), (210, (210,)), pytest.param(4200, (1, 3, 40, 4200), marks=heavy)],
     ids=str,
 )
+@barriers
 def test_a_token_after_top_p_alone(rng, count, batches, dtype):
     """It has a route of its own, which draws before it cuts more often in a small batch."""
     names, logits = rows_with_awkward_bins()
@@ -177,6 +180,7 @@ def test_a_token_after_top_p_alone(rng, count, batches, dtype):
 
 
 @pytest.mark.parametrize("cut_bin", [300, 3000], ids=["listed", "crowded"])
+@barriers
 def test_the_cut_may_move_the_draw_to_a_later_bin(rng, cut_bin):
     """Each `uniform` is just past the end of a heavy token, which has a bin to itself."""
     heavy_tokens = 2.0 ** -np.linspace(6, 8, 9)
@@ -199,6 +203,7 @@ def test_the_cut_may_move_the_draw_to_a_later_bin(rng, cut_bin):
 @pytest.mark.parametrize(
     ("count", "batches"), [(42, (42,)), pytest.param(2100, (1, 40, 2100), marks=heavy)], ids=str
 )
+@barriers
 def test_a_limit_trims_the_histogram(rng, count, batches, dtype):
     """Min-p, or top-k with log-probabilities, ends within a bin or between two."""
     names, logits = rows_with_awkward_bins()
@@ -210,6 +215,7 @@ def test_a_limit_trims_the_histogram(rng, count, batches, dtype):
     compare(logit_calls(cases), logits.astype(dtype), cases, batches)
 
 
+@barriers
 def test_a_counter_of_the_histogram_may_wrap(rng):
     """That takes 45,000 unequal tokens in one bin and one block, so no block may share a row."""
     names = ["crowded", "flat"]

@@ -59,6 +59,7 @@ const Names& names() {
                               intern("torch"),
                               intern("requires_grad"),
                               intern("is_neg"),
+                              intern("storage_offset"),
                               intern("_handle")};
   return interned;
 }

@@ -13,7 +13,8 @@ namespace nb = nanobind;
 
 /// Strings that every call looks up.
 struct Names {
-  nb::handle exchange_api, dlpack, dlpack_device, torch, requires_grad, is_neg, handle;
+  nb::handle exchange_api, dlpack, dlpack_device, torch, requires_grad, is_neg, storage_offset,
+      handle;
 };
 const Names& names();
 

@@ -44,12 +44,13 @@ void check_floats(nb::handle tensor, bool written) {
   }
 }
 
-/// A slice of a tensor with no memory, such as a DTensor, has its offset as its address. Real
-/// addresses are seldom that low, so torch is seldom asked.
+/// A slice of a tensor with no memory, such as a DTensor, has its offset as its address. Most
+/// systems have no real address that low, and then torch is not asked.
 void check_storage(nb::handle tensor, const TensorView& view) {
   const auto address = reinterpret_cast<uintptr_t>(view.data);
   if (address >> 44 != 0 || view.size() == 0) return;
-  if (address == nb::cast<uintptr_t>(tensor.attr("storage_offset")()) * dtype_size(view.dtype)) {
+  if (address ==
+      nb::cast<uintptr_t>(tensor.attr(names().storage_offset)()) * dtype_size(view.dtype)) {
     throw std::invalid_argument(std::string("must hold data, got a ") +
                                 nb::inst_name(tensor).c_str() + " with no memory of its own");
   }

@@ -68,11 +68,14 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
 
 /// A ragged request with a bad count may have no token, so blocks of their own look for faults:
 /// the first in the sum of the counts, and each of the others in kThreads requests.
-__device__ __noinline__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
+__device__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
+  const RequestView& requests = args.requests;
   const int64_t b = (block - 1) * kThreads + threadIdx.x;
   pdl_wait_and_trigger();
-  if (block == 0) return args.log.report(args.requests.overflow<BlockTeam>());
-  if (b < args.requests.batch) args.log.report(args.requests.fault(b));
+  if (block > 0) return args.log.report(b < requests.batch ? requests.fault(b) : Fault{});
+  if (RaggedScan<kThreads>(requests, dynamic_shared<int64_t>()).advance_to(requests.total) >
+      requests.total)
+    args.log.report(requests.overflow<BlockTeam>());
 }
 
 __device__ __noinline__ void report_fault(const NgramArgs& args, int64_t b) {
@@ -179,10 +182,10 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
   const bool validates = args.requests.ragged && args.log.enabled();
   const int64_t check_blocks = validates ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
-  const int64_t wave = device_facts(stream).multiprocessors * resident;
-  const TokenGrid grid = plan_token_grid(
-      args.requests.total, wave - min_of(check_blocks, wave / 8), kThreads / work_per_token,
-      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
+  const TokenGrid grid =
+      plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
+                      kThreads / work_per_token,
+                      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
   const Geometry geometry{grid.blocks + check_blocks, kThreads, static_cast<int>(arena.used())};

@@ -171,12 +171,15 @@ class HoldingStreams {
 
 void keep_until_done(Stream stream, const std::shared_ptr<Allocation>& used, bool is_last_use) {
   const DeviceGuard guard(stream);
-  cudaStreamCaptureStatus status;
-  cudaGraph_t graph = nullptr;
-  check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
-  if (status == cudaStreamCaptureStatusActive) return retain_in_graph(stream.op, graph, used);
-  unsigned long long id = 0;  // A handle may be reused, and an id may not.
-  check(stream.op, cudaStreamGetId(handle_of(stream), &id));
+  unsigned long long id = 0;       // A handle may be reused, and an id may not.
+  if (stream.handle != nullptr) {  // The default stream is never captured or destroyed.
+    cudaStreamCaptureStatus status;
+    cudaGraph_t graph = nullptr;
+    check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
+    if (status == cudaStreamCaptureStatusActive) return retain_in_graph(stream.op, graph, used);
+    check(stream.op, cudaStreamGetId(handle_of(stream), &id));
+    ++id;
+  }
   if (is_last_use || !HoldingStreams::get().hold(stream, id, used)) used->record_use(stream, id);
 }
 
