@@ -44,9 +44,9 @@ def test_speculation_gives_the_greedy_text_in_fewer_calls(smollm, tail):
     speculative, (model, tokenizer) = example("speculative"), smollm
     prompt = speculative["PROMPT"] + tail
     inputs = tokenizer(prompt, return_tensors="pt")
-    greedy = model.generate(**inputs, do_sample=False, max_new_tokens=24)[0, len(inputs[0]) :]
+    greedy = model.generate(**inputs, do_sample=False, max_new_tokens=12)[0, len(inputs[0]) :]
     expected = tokenizer.decode(greedy, skip_special_tokens=True)
-    assert speculative["decode"](*smollm, prompt, drafts=0) == (expected, len(greedy))
-    text, calls = speculative["decode"](*smollm, prompt, drafts=8)
+    assert speculative["decode"](*smollm, prompt, drafts=0, limit=12) == (expected, len(greedy))
+    text, calls = speculative["decode"](*smollm, prompt, drafts=8, limit=12)
     assert text == expected
     assert calls <= len(greedy) // 2

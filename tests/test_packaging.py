@@ -1,8 +1,9 @@
-"""The two ways to install, each into a new environment. They build for the CPU only."""
+"""An sdist, the wheel from it, and its install into a new environment. It is for the CPU only."""
 
 import os
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -45,28 +46,25 @@ def run(*command, cwd):
     return done.stdout
 
 
-def check_install(requirement, folder):
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    python = folder / "venv" / "bin" / "python"
-    run(python, "-m", "pip", "install", "--no-compile", requirement, cwd=folder)
-    assert " banned" in run(python, "-m", "ngramops", cwd=folder)
-    refusal = run(python, "-c", SAMPLE_FROM_A_CUDA_ARRAY, cwd=folder)
-    assert "built without CUDA" in refusal
-    assert "NGRAMOPS_CUDA=ON" in refusal
-
-
 def test_a_wheel_built_from_the_sdist(tmp_path):
     pytest.importorskip("build.env")
     run(sys.executable, "-m", "build", "--outdir", "dist", ROOT, cwd=tmp_path)
-    (wheel,) = tmp_path.glob("dist/*.whl")
+    (sdist,), (wheel,) = tmp_path.glob("dist/*.tar.gz"), tmp_path.glob("dist/*.whl")
+    if (ROOT / ".git").exists():  # An install from a git URL builds from the same files.
+        with tarfile.open(sdist) as archive:
+            packed = {name.partition("/")[2] for name in archive.getnames()}
+        listed = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+        assert packed - set(listed.splitlines()) == {"PKG-INFO"}
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
     assert {"ngramops/py.typed", "ngramops/_native.pyi"} <= set(names)
     assert all(name.startswith("ngramops") for name in names)
     assert sum(name.endswith(".so") for name in names) == 1
-    check_install(wheel, tmp_path)
 
-
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_an_install_from_a_git_url(tmp_path):
-    check_install(f"git+{ROOT.as_uri()}", tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
+    python = tmp_path / "venv" / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wheel, cwd=ROOT)
+    assert " banned" in run(python, "-m", "ngramops", cwd=tmp_path)
+    refusal = run(python, "-c", SAMPLE_FROM_A_CUDA_ARRAY, cwd=tmp_path)
+    assert "built without CUDA" in refusal
+    assert "NGRAMOPS_CUDA=ON" in refusal

@@ -4,6 +4,7 @@ from typing import Any
 
 from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
 from ngramops._call import call
+from ngramops._docstrings import PER_ROW, describes
 from ngramops._hash import NgramHash
 from ngramops._op import Ints, Op, Outputs, update_op
 
@@ -43,6 +44,27 @@ _UPDATE_TOKEN_TABLE = update_op("update_token_table")
 _EMBEDDING = Op("embedding", _lookup_outputs)
 
 
+_described = describes(
+    hash="Maps each n-gram to its table rows.",
+    tokens="Each request's new tokens, as int32 or int64: `[batch, seq]`; flat `[total]` with "
+    "`counts`; or `[batch]`, one a request, with `positions` as an array. A negative one "
+    "is padding.",
+    counts="`[batch]`: how many tokens each request has. Dense rows are padded on the right.",
+    table="`[table_rows, length]` of past tokens: request `b`'s are `table[rows[b], "
+    ":positions[b]]`. Without it, each request starts fresh.",
+    rows="`[batch]`; by default `0..batch-1`. A negative entry marks a padding request.",
+    positions=f"How many past tokens each request has. {PER_ROW}",
+    store="Whether to write the new tokens to `table` too, after the past ones.",
+    weight="`[rows, width]`. With CUDA ids, it and `scales` may be pinned host memory, which is "
+    "read in place.",
+    ids="int32 or int64, of any shape.",
+    scales="`[1]`, `[rows]` or `[rows, blocks]`: multiplies a float8 or int8 `weight`.",
+    first_row="Makes `weight` a shard that starts at that row. Other shards' ids give zeros.",
+    dtype="Of the result: by default that of `scales` (float32 for e8m0), or else of `weight`.",
+)
+
+
+@_described
 def ngram_ids(
     hash: NgramHash,
     tokens: Array,
@@ -55,22 +77,12 @@ def ngram_ids(
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
-    """Each token's table rows, as int32 of `tokens.shape + [hash.columns]`; -1 for padding.
-
-    `tokens` holds each request's new tokens, in one of three forms:
-
-    - `[batch, seq]`, padded on the right if `counts` is given;
-    - flat `[total]`, cut into requests by `counts`;
-    - `[batch]`, one a request, with `positions` as an array.
-
-    Without `table`, each request starts fresh. With it, request `b`'s past is
-    `table[rows[b], :positions[b]]`, and `store=True` also writes the new tokens after that past, in
-    the same launch. A negative entry of `rows` marks a padding request.
-    """
+    """Each token's table rows, as int32 of `tokens.shape + [hash.columns]`; -1 for padding."""
     arguments = (hash, store, tokens, counts, table, rows, positions)
     return call(_NGRAM_IDS, arguments, out, stream, (table,) if store else ())
 
 
+@_described
 def ngram_embedding(
     hash: NgramHash,
     weight: Array,
@@ -92,22 +104,12 @@ def ngram_embedding(
     The result has shape `tokens.shape + [hash.columns * width]`.
     """
     name = None if dtype is None else dtype_name(dtype)
-    arguments = (
-        hash,
-        store,
-        tokens,
-        counts,
-        table,
-        rows,
-        positions,
-        weight,
-        scales,
-        first_row,
-        name,
-    )
+    requests = (tokens, counts, table, rows, positions)
+    arguments = (hash, store, *requests, weight, scales, first_row, name)
     return call(_NGRAM_EMBEDDING, arguments, out, stream, (table,) if store else ())
 
 
+@_described
 def update_token_table(
     table: Array,
     tokens: Array,
@@ -117,10 +119,11 @@ def update_token_table(
     positions: Ints,
     stream: Stream = None,
 ) -> None:
-    """Writes each request's tokens, as for `ngram_ids`, to `table[rows[b], positions[b]:]`."""
+    """Writes each request's tokens to `table[rows[b], positions[b]:]`."""
     call(_UPDATE_TOKEN_TABLE, (tokens, counts, table, rows, positions), None, stream, (table,))
 
 
+@_described
 def embedding(
     weight: Array,
     ids: Array,
@@ -131,12 +134,6 @@ def embedding(
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
-    """`weight[ids]`, with zeros for a negative id.
-
-    With `first_row`, `weight` is a shard that starts at that row, and other shards' ids give zeros.
-    A float8 or int8 `weight` is multiplied by `scales` (`[1]`, `[rows]` or `[rows, blocks]`). The
-    result has type `dtype`: by default that of `scales` (float32 for e8m0), or else of `weight`.
-    With CUDA `ids`, `weight` and `scales` may be pinned host memory, which is read in place.
-    """
+    """`weight[ids]`, of shape `ids.shape + [width]`, with zeros for a negative id."""
     name = None if dtype is None else dtype_name(dtype)
     return call(_EMBEDDING, (ids, weight, scales, first_row, name), out, stream)

@@ -18,9 +18,9 @@ class NgramHash(Prepared):
         mixed = sum(v[j] * multipliers[c][j] for j in range(orders[c]))  # "xor": wraps in 64 bits
         ids[c] = offsets[c] + mixed % moduli[c]
 
-    `v[j]` is `pad` from the first stop on: the row's start, a negative token, one of
-    `ignore_tokens`, one outside `token_map`, or, for `j > 0`, one of `eos_tokens`. `offsets`
-    defaults to the running sum of `moduli`.
+    `combine="xor"` takes the place of the sum. `v[j]` is `pad` from the first stop on: the row's
+    start, a negative token, one of `ignore_tokens`, one outside `token_map`, or, for `j > 0`, one
+    of `eos_tokens`. `offsets` defaults to the running sum of `moduli`.
 
     Limits: orders 1 to 16, 256 columns, fewer than 2^31 rows, "add" multipliers below 2^31.
     The object is immutable, picklable and safe to share between threads.
@@ -52,7 +52,7 @@ class NgramHash(Prepared):
             _listed("eos_tokens", eos_tokens),
             _listed("ignore_tokens", ignore_tokens),
         )
-        self._adopt(_native.NgramHash.general(arguments))
+        self._set_handle(_native.NgramHash.general(arguments))
 
     @classmethod
     def longcat(
@@ -65,7 +65,11 @@ class NgramHash(Prepared):
         eos_token: int,
         ignore_tokens: Integers = (),
     ) -> "NgramHash":
-        """LongCat's hash: `k` columns for each order from 2 to `n`."""
+        """LongCat's hash: `k` columns for each order from 2 to `n`.
+
+        Column `c` has `base_rows + 2 * c + 1` rows, and its multipliers are powers of `vocab_size`.
+        No n-gram reaches back across `eos_token`, or holds one of `ignore_tokens`.
+        """
         ignored = _listed("ignore_tokens", ignore_tokens)
         return cls._of(_native.NgramHash.longcat((vocab_size, base_rows, n, k, eos_token, ignored)))
 
@@ -81,7 +85,12 @@ class NgramHash(Prepared):
         layer: int = 0,
         seed: int = 1234,
     ) -> "NgramHash":
-        """Qwen4's hash for the `layer`th of its n-gram layers: `heads` columns for each order."""
+        """Qwen4's hash for the `layer`th of its n-gram layers.
+
+        It has `heads` columns for each order from 2 to `n`, of a prime number of rows from
+        `base_rows` on. The multipliers depend on `seed` and `vocab_size`. No n-gram reaches back
+        across `eos_token`.
+        """
         return cls._of(
             _native.NgramHash.qwen((vocab_size, base_rows, n, heads, eos_token, layer, seed))
         )
@@ -103,7 +112,9 @@ class NgramHash(Prepared):
     ) -> "NgramHash":
         """DeepSeek Engram's hash for `layer`, one of `layer_ids`.
 
-        `vocab_size` is the size after `token_map`; `pad_token` is an id before it.
+        It has `heads` columns for each order from 2 to `n`, of a prime number of rows from
+        `base_rows` on. The multipliers depend on `seed`. `vocab_size` is the size after
+        `token_map`. `pad_token`, an id before it, stands in for `ignore_tokens` and missing tokens.
         """
         arguments = (
             *(vocab_size, base_rows, n, heads, _listed("layer_ids", layer_ids), layer, pad_token),
@@ -139,11 +150,11 @@ class NgramHash(Prepared):
     @classmethod
     def _of(cls, handle: Any) -> "NgramHash":
         made = cls.__new__(cls)
-        made._adopt(handle)
+        made._set_handle(handle)
         return made
 
-    def _adopt(self, handle: Any) -> None:
-        super()._adopt(handle)
+    def _set_handle(self, handle: Any) -> None:
+        super()._set_handle(handle)
         self.__dict__["_columns"] = handle.columns  # torch.compile cannot look into the handle.
 
     def _arguments(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
             "tables with array.at[...].set(...); or keep them in NumPy, CuPy or torch arrays"
         )
     # Under jit even constants give a tracer, so this also finds a draw from concrete arrays.
-    if op.draws and op.draws.lack_seed(arguments) and isinstance(jnp.add(0, 0), jax.core.Tracer):
+    if op.random and op.random.lack_seed(arguments) and isinstance(jnp.add(0, 0), jax.core.Tracer):
         raise ValueError(f"{op.title}: traced code needs uniform, or a seed and an offset")
     outputs = op.describe(arguments)
     for _, dtype in outputs:

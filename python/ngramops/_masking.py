@@ -1,16 +1,11 @@
-"""Logit edits and look-ups that depend on a row's token history.
-
-`logits` is `[batch, vocab]`. Row `b`'s history is `h = history[rows[b], starts[b]:ends[b]]`, by
-default the whole of row `b`; a negative entry of `rows` leaves that row alone. A negative token
-matches nothing, and without `ends` those at a row's end are padding. `groups` picks each row's
-phrases. `out=logits` works in place.
-"""
+"""Logit edits and look-ups that depend on a row's token history."""
 
 import math
 from typing import Any, NamedTuple
 
 from ngramops._arrays import Array, Stream
 from ngramops._call import call
+from ngramops._docstrings import PER_ROW, describes
 from ngramops._op import Floats, Ints, Op, Outputs, batch_of, like_first, size_within
 from ngramops._trie import TokenTrie
 
@@ -42,6 +37,30 @@ _FIND_PHRASES = Op("find_phrases", _match_outputs, result=lambda arrays: Matches
 _PROPOSE_DRAFT = Op("propose_draft", _draft_outputs)
 
 
+_described = describes(
+    logits="`[batch, vocab]` of float32, float16 or bfloat16. The edited logits are returned, and "
+    "`out=logits` edits them in place.",
+    trie="The phrases.",
+    history="`[history_rows, length]` of int32 or int64. Row `b`'s history is `h = "
+    "history[rows[b], starts[b]:ends[b]]`. A negative token matches nothing.",
+    rows="`[batch]`; by default `0..batch-1`. A negative entry leaves that row alone.",
+    starts=f"The first column of each history. {PER_ROW}",
+    ends="The column past each history; by default the row's end, less trailing negative tokens. "
+    f"{PER_ROW}",
+    groups="Which of the trie's groups each row uses. A negative one leaves the row alone. "
+    f"{PER_ROW}",
+    n=f"The n-gram's length. {PER_ROW}",
+    window=f"If above 0, only that many of the latest tokens count. {PER_ROW}",
+    exempt="A 1-D array of tokens that are never banned.",
+    repetition=f"Above 0. {PER_ROW}",
+    presence=f"Subtracted once. {PER_ROW}",
+    frequency=f"Subtracted for each occurrence. {PER_ROW}",
+    output_starts=f"The column at which the output begins. {PER_ROW}",
+    since=f"The history's end before this step. {PER_ROW}",
+)
+
+
+@_described
 def mask_continuations(
     logits: Array,
     trie: TokenTrie,
@@ -66,6 +85,7 @@ def mask_continuations(
     return call(_MASK_CONTINUATIONS, arguments, out, stream)
 
 
+@_described
 def ban_phrases(
     logits: Array,
     trie: TokenTrie,
@@ -82,6 +102,7 @@ def ban_phrases(
     return call(_BAN_PHRASES, (logits, history, rows, starts, ends, trie, groups), out, stream)
 
 
+@_described
 def bias_phrases(
     logits: Array,
     trie: TokenTrie,
@@ -101,6 +122,7 @@ def bias_phrases(
     return call(_BIAS_PHRASES, (logits, history, rows, starts, ends, trie, groups), out, stream)
 
 
+@_described
 def allow_phrases(
     logits: Array,
     trie: TokenTrie,
@@ -123,6 +145,7 @@ def allow_phrases(
     return call(_ALLOW_PHRASES, arguments, out, stream)
 
 
+@_described
 def ban_repeats(
     logits: Array,
     history: Array,
@@ -138,12 +161,13 @@ def ban_repeats(
 ) -> Array:
     """Bans each token that would repeat an n-gram of the history, or of its last `window` tokens.
 
-    `n=1` bans every token seen, and `n=0` none. Tokens in the array `exempt` are never banned.
+    `n=1` bans every token seen, and `n=0` none.
     """
     arguments = (logits, history, rows, starts, ends, n, window, exempt)
     return call(_BAN_REPEATS, arguments, out, stream)
 
 
+@_described
 def apply_penalties(
     logits: Array,
     history: Array,
@@ -165,20 +189,11 @@ def apply_penalties(
 
     `count` is how often the token occurs from column `output_starts` on.
     """
-    arguments = (
-        logits,
-        history,
-        rows,
-        starts,
-        ends,
-        repetition,
-        presence,
-        frequency,
-        output_starts,
-    )
-    return call(_APPLY_PENALTIES, arguments, out, stream)
+    penalties = (repetition, presence, frequency, output_starts)
+    return call(_APPLY_PENALTIES, (logits, history, rows, starts, ends, *penalties), out, stream)
 
 
+@_described
 def find_phrases(
     trie: TokenTrie,
     history: Array,
@@ -191,13 +206,17 @@ def find_phrases(
     out: tuple[Array, Array] | None = None,
     stream: Stream = None,
 ) -> Matches:
-    """The first phrase of each history to end after column `since`; of several, the longest."""
+    """The first phrase of each history to end after column `since`; of several, the longest.
+
+    It returns two int32 arrays of `[batch]`: the match's end and its phrase's index, or -1 and -1.
+    """
     matches: Matches = call(
         _FIND_PHRASES, (history, rows, starts, ends, trie, groups, since), out, stream
     )
     return matches
 
 
+@_described
 def propose_draft(
     history: Array,
     *,
@@ -214,9 +233,9 @@ def propose_draft(
 ) -> Array:
     """Prompt lookup: `[batch, count]` tokens that followed the history's suffix before.
 
-    It takes the longest suffix of `min_n` to `max_n` tokens that occurs earlier, at its latest or
-    its earliest occurrence. The draft is cut before `end_token` or a negative token, and padded
-    with -1.
+    It takes the longest suffix of `min_n` to `max_n` tokens that occurs earlier, at its `latest` or
+    else its earliest occurrence. The draft is int32. It is cut before `end_token` or a negative
+    token, and padded with -1.
     """
     arguments = (history, rows, starts, ends, count, max_n, min_n, latest, end_token)
     return call(_PROPOSE_DRAFT, arguments, out, stream)

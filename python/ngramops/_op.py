@@ -30,7 +30,7 @@ Outputs: TypeAlias = Sequence[tuple[Shape, str]]
 OPS: dict[str, "Op"] = {}
 
 
-class Draws(NamedTuple):
+class RandomArguments(NamedTuple):
     """Where a sampling op has these among its arguments."""
 
     seed: int
@@ -73,7 +73,7 @@ class Op:
         result: Callable[[Sequence[Array]], Any] | None = None,
         count: int | None = 1,
         scratch: Callable[..., int | None] | None = None,
-        draws: Draws | None = None,
+        random: RandomArguments | None = None,
         title: str | None = None,
     ) -> None:
         self.name = name
@@ -84,7 +84,7 @@ class Op:
         self.result = result
         self.count = count
         self.scratch = scratch
-        self.draws = draws
+        self.random = random
         OPS[name] = self
 
     def unpack(self, out: Any) -> Arguments:
@@ -123,10 +123,10 @@ def run(
     like = arguments[op.like]
     if stream is not None:
         stream = stream_handle(op.title, stream)
-    if op.draws is not None and op.draws.lack_seed(arguments):
+    if op.random is not None and op.random.lack_seed(arguments):
         seeds = framework.seeds(like, batch_of(like), stream)
         if seeds is not None:
-            arguments = op.draws.with_seeds(arguments, seeds)
+            arguments = op.random.with_seeds(arguments, seeds)
     given = arguments if outputs is None else arguments + outputs
     made: Arguments = ()
     if outputs is None:

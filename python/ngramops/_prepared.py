@@ -23,7 +23,7 @@ class Prepared:
     _key: str
     """The serial number as text, which a tracer takes for a constant."""
 
-    def _adopt(self, handle: Any) -> None:
+    def _set_handle(self, handle: Any) -> None:
         if hasattr(self, "_handle"):
             raise AttributeError(f"a {type(self).__name__} is immutable")
         serial = next(_serials)

@@ -4,7 +4,17 @@ from typing import Any, NamedTuple
 
 from ngramops._arrays import Array, Stream
 from ngramops._call import call
-from ngramops._op import Draws, Floats, Ints, Op, Outputs, batch_of, like_first, one_id_a_row
+from ngramops._docstrings import PER_ROW, describes
+from ngramops._op import (
+    Floats,
+    Ints,
+    Op,
+    Outputs,
+    RandomArguments,
+    batch_of,
+    like_first,
+    one_id_a_row,
+)
 
 
 class Sample(NamedTuple):
@@ -20,18 +30,36 @@ def _sample_outputs(logits: Array, *_: Any) -> Outputs:
     return (batch, "int32"), (batch, "float32"), (batch, "float32")
 
 
-_DRAWS = Draws(seed=5, offset=6, uniform=8, greedy=((1, 0), (2, 1), (3, 0)))
-_SAMPLE = Op("sample", one_id_a_row, draws=_DRAWS)
+_RANDOM = RandomArguments(seed=5, offset=6, uniform=8, greedy=((1, 0), (2, 1), (3, 0)))
+_SAMPLE = Op("sample", one_id_a_row, random=_RANDOM)
 _WITH_LOG_PROBS = Op(
     "sample_with_log_probs",
     _sample_outputs,
     result=lambda arrays: Sample(*arrays),
     count=3,
-    draws=_DRAWS,
+    random=_RANDOM,
 )
 _FILTER_LOGITS = Op("filter_logits", like_first)
 
 
+SHARED_ARGUMENTS = dict(
+    seed="64 bits. With an array, a request's tokens depend on nothing else in the batch. Without "
+    f"`seed` or `uniform`, the default generator of NumPy, torch or CuPy is used. {PER_ROW}",
+    offset=f"Needed with `seed`: pass the position. {PER_ROW}",
+    substream="Picks another draw for the same seed and offset.",
+    uniform=f"The random number itself, from 0 to 1. It wins over `seed`. {PER_ROW}",
+    top_k=f"Keeps that many tokens; all, if it is 0 or less. {PER_ROW}",
+    top_p=f"From 0 to 1: the share of the weight to keep. {PER_ROW}",
+)
+_described = describes(
+    **SHARED_ARGUMENTS,
+    logits="`[batch, vocab]` of float32, float16 or bfloat16, with at most 2**22 tokens.",
+    temperature=f"From 0, which is greedy, to 1e30. {PER_ROW}",
+    min_p=f"From 0 to 1: the least weight to keep, relative to the best token's. {PER_ROW}",
+)
+
+
+@_described
 def sample(
     logits: Array,
     *,
@@ -46,7 +74,7 @@ def sample(
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
-    """Draws one token from each row of `[batch, vocab]` logits, in one launch::
+    """RandomArguments one token from each row of `[batch, vocab]` logits, in one launch::
 
         ids = argsort(-row, stable=True)[: top_k if top_k > 0 else None]
         weights = exp((row[ids] - row.max()) / temperature)
@@ -54,16 +82,14 @@ def sample(
         weights = weights[weights >= min_p]
         token = ids[searchsorted(cumsum(weights), u * sum(weights))]
 
-    `temperature=0` keeps only the first token. A row with a NaN, or only -inf, gives -1.
-
-    `u` is `uniform` if given. Otherwise it comes from Philox4x32-10 of `seed`, `offset` (pass the
-    position) and `substream`; with a seed for each row, a request's tokens depend on nothing else
-    in the batch. With neither, it comes from the default generator of NumPy, torch or CuPy.
+    `u` is `uniform`, or else comes from Philox4x32-10. The result is `[batch]` of int32, with -1
+    for a row that holds a NaN, or only -inf.
     """
     arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
     return call(_SAMPLE, arguments, out, stream)
 
 
+@_described
 def sample_with_log_probs(
     logits: Array,
     *,
@@ -84,6 +110,7 @@ def sample_with_log_probs(
     return drawn
 
 
+@_described
 def filter_logits(
     logits: Array,
     *,

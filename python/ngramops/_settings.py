@@ -39,7 +39,7 @@ def raise_pending_errors() -> None:
 
 
 def set_num_threads(count: int) -> None:
-    """Sets how many threads, the caller's included, a CPU op may use: 1 to 1,024."""
+    """Sets how many threads, the caller's included, a CPU op may use: a `count` of 1 to 1,024."""
     _native.set_num_threads((count,))
 
 

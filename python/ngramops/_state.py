@@ -7,6 +7,7 @@ from typing import Any
 from ngramops import _native
 from ngramops._arrays import Array, Stream, shape_of
 from ngramops._call import call
+from ngramops._docstrings import PER_ROW, describes
 from ngramops._op import Arguments, Floats, Ints, Op, Outputs, size_within, update_op
 
 
@@ -20,6 +21,21 @@ class Finished(enum.IntFlag):
     ERROR = 16
 
 
+_described = describes(
+    state="The state to update.",
+    slots="`[batch]`: each row's slot, by default the row's index. A negative one marks padding.",
+    tokens="`[batch]` of int32 or int64.",
+    log_probs="`[batch]` of floats.",
+    top_p=f"From 0 to 1. {PER_ROW}",
+    top_k=f"0 or less keeps all tokens. {PER_ROW}",
+    skip=f"Whether steps pass the slot by. {PER_ROW}",
+    max_length=f"The most tokens that the slot takes. {PER_ROW}",
+    decay=f"Multiplies `top_p` after each token. {PER_ROW}",
+    top_p_min=f"Where the decay stops. {PER_ROW}",
+    reset_token=f"Restores `initial_top_p`. {PER_ROW}",
+)
+
+
 @dataclasses.dataclass(kw_only=True, eq=False)
 class DecodeState:
     """Arrays indexed by slot, from `create` or from your own buffers.
@@ -27,14 +43,16 @@ class DecodeState:
     Floats are float32, and integers int32 or int64. A slot is live when it has no `finished` flag
     and no `skip`. In each op, row `b` uses slot `slots[b]` (by default `b`), and a negative slot
     marks a padding row.
+
+    `tokens` and `log_probs` are `[slots, max_len]`, and `end_tokens` is `[slots, max_end_tokens]`.
+    The rest are `[slots]`: the progress (`lengths`, `cum_log_probs`, `finished`, `request_counts`),
+    and what `configure` sets (`max_lengths`, `skip`, `top_k`, `top_p`, `initial_top_p`, `decay`,
+    `top_p_min`, `reset_tokens`).
     """
 
     tokens: Array
-    """`[slots, max_len]`; -1 when new."""
     log_probs: Array
-    """`[slots, max_len]`; 0."""
     end_tokens: Array
-    """`[slots, max_end_tokens]`; -1."""
     lengths: Array
     max_lengths: Array
     cum_log_probs: Array
@@ -62,6 +80,7 @@ class DecodeState:
         self.__post_init__()
 
     @classmethod
+    @describes()
     def create(
         cls,
         slots: int,
@@ -71,10 +90,14 @@ class DecodeState:
         max_end_tokens: int = 1,
         stream: Stream = None,
     ) -> "DecodeState":
-        """A new state, in the framework and on the device of the array `like`."""
+        """A new state of `slots` slots, in the framework and on the device of the array `like`.
+
+        Each slot has room for `max_len` tokens and `max_end_tokens` end tokens.
+        """
         arrays = call(_CREATE, (like, slots, max_len, max_end_tokens), None, stream)
         return cls(**dict(zip(_FIELDS, arrays, strict=True)))
 
+    @_described
     def configure(
         self,
         slots: Array | None = None,
@@ -97,6 +120,7 @@ class DecodeState:
         settings = (top_p, top_k, skip, end_tokens, max_length, decay, top_p_min, reset_token)
         call(_CONFIGURE, (*arrays, slots, *settings), None, stream, arrays)
 
+    @_described
     def reset(self, slots: Array | None = None, *, stream: Stream = None) -> None:
         """Readies slots for new requests.
 
@@ -131,6 +155,7 @@ _RECORD_TOKENS = update_op("record_tokens")
 _DECAY_TOP_P = update_op("decay_top_p")
 
 
+@_described
 def record_tokens(
     state: DecodeState,
     tokens: Array,
@@ -148,12 +173,15 @@ def record_tokens(
     call(_RECORD_TOKENS, (*arrays, tokens, log_probs, slots), None, stream, arrays)
 
 
+@_described
 def decay_top_p(
     state: DecodeState, tokens: Array, slots: Array | None = None, *, stream: Stream = None
 ) -> None:
-    """For each token that is not negative::
+    """Decays the top-p of each slot whose token is not negative.
 
-    top_p = initial_top_p if token == reset_token else max(top_p * decay, top_p_min)
+    It becomes::
+
+        top_p = initial_top_p if token == reset_token else max(top_p * decay, top_p_min)
     """
     arrays = arrays_of("decay_top_p", state)
     call(_DECAY_TOP_P, (*arrays, tokens, slots), None, stream, arrays)

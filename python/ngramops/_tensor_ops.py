@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
 from ngramops._call import call
+from ngramops._docstrings import describes
 from ngramops._op import Op, Outputs, like_first, size_within
 
 
@@ -51,11 +52,20 @@ _ARGMAX = Op("argmax", lambda x: ((shape_of(x)[:-1], "int32"),))
 _TOPK = Op("topk", _topk_outputs, result=lambda arrays: TopK(*arrays), count=2)
 
 
+_described = describes(
+    x="An array with any leading dimensions, and a contiguous last one.",
+    dtype="A name, or a framework's dtype object.",
+    qkv="The three side by side in the last dimension.",
+)
+
+
+@_described
 def add(a: Array, b: Array, *, out: Array | None = None, stream: Stream = None) -> Array:
-    """`a + b`, of one shape and type. Integers wrap."""
+    """`a + b`, of one shape and type: a float type, int8, int32 or int64. Integers wrap."""
     return call(_ADD, (a, b), out, stream)
 
 
+@_described
 def mul_add(
     x: Array, scale: Array, bias: Array, *, out: Array | None = None, stream: Stream = None
 ) -> Array:
@@ -67,6 +77,7 @@ def mul_add(
     return call(_MUL_ADD, (x, scale, bias), out, stream)
 
 
+@_described
 def cast(x: Array, dtype: DType, *, out: Array | None = None, stream: Stream = None) -> Array:
     """Converts among float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int8, int32 and int64.
 
@@ -76,16 +87,18 @@ def cast(x: Array, dtype: DType, *, out: Array | None = None, stream: Stream = N
     return call(_CAST, (x, dtype_name(dtype)), out, stream)
 
 
+@_described
 def quantize(
     x: Array, scale: float, *, gelu: bool = False, out: Array | None = None, stream: Stream = None
 ) -> Array:
-    """`cast(x * (1 / scale), "int8")`, in float32.
+    """`cast(x * (1 / scale), "int8")` of floats, in float32. `scale` is positive and finite.
 
     `gelu=True` first applies the tanh form of GELU; the CPU and CUDA may then differ by 1.
     """
     return call(_QUANTIZE, (x, scale, gelu), out, stream)
 
 
+@_described
 def split_mod(
     x: Array, n: int, *, out: Sequence[Array] | None = None, stream: Stream = None
 ) -> tuple[Array, ...]:
@@ -96,6 +109,7 @@ def split_mod(
     return parts
 
 
+@_described
 def split_qkv(
     qkv: Array,
     q_size: int,
@@ -109,11 +123,16 @@ def split_qkv(
     return parts
 
 
+@_described
 def argmax(x: Array, *, out: Array | None = None, stream: Stream = None) -> Array:
-    """The lowest index of each row's maximum; -1 for a row with a NaN or only -inf."""
+    """The lowest index of each float row's maximum, as int32.
+
+    A row with a NaN, or only -inf, gives -1.
+    """
     return call(_ARGMAX, (x,), out, stream)
 
 
+@_described
 def topk(
     x: Array,
     k: int,
@@ -122,10 +141,10 @@ def topk(
     out: tuple[Array, Array] | None = None,
     stream: Stream = None,
 ) -> TopK:
-    """Each row's `k` largest values and their indices. NaN ranks last.
+    """Each row's `k` largest floats, and their int32 indices. NaN ranks last.
 
-    By "value", the largest comes first, and ties go to the lower index. By "position", ties keep
-    the higher index, and the results go by descending index.
+    In the `order` "value", the largest comes first, and ties go to the lower index. In "position",
+    ties keep the higher index, and the results go by descending index.
     """
     top: TopK = call(_TOPK, (x, k, order), out, stream)
     return top

@@ -28,7 +28,7 @@ _pickles: "weakref.WeakKeyDictionary[Prepared, tuple[str, Array]]" = weakref.Wea
 _unpacked: "weakref.WeakValueDictionary[str, Prepared]" = weakref.WeakValueDictionary()
 
 
-def living(op: str, serial: int) -> Prepared:
+def by_serial_number(op: str, serial: int) -> Prepared:
     if (prepared := by_serial.get(serial)) is None:
         raise RuntimeError(
             f"{op}: this graph names a trie or hash that no longer exists; make it again, with "

@@ -65,7 +65,7 @@ def _run(
             case "s":
                 values.append(word())
             case "p":
-                values.append(_torch_prepared.living(op, integer()))
+                values.append(_torch_prepared.by_serial_number(op, integer()))
             case "P":
                 values.append(_torch_prepared.unpack(word(), read()))
             case _:
@@ -166,11 +166,11 @@ def _with_seeds(op: Op, arguments: Arguments) -> Arguments:
     # Asking whether a number that varies is greedy would compile its value in.
     numbers = (int, float, torch.SymInt, torch.SymFloat)
     fixed = [() if isinstance(a, numbers) and not has_static_value(a) else a for a in arguments]
-    if op.draws is None or not op.draws.lack_seed(tuple(fixed)):
+    if op.random is None or not op.random.lack_seed(tuple(fixed)):
         return arguments
     like = arguments[op.like]
     seeds = torch.randint(SEED_LIMIT, batch_of(like), device=like.device)
-    return op.draws.with_seeds(arguments, seeds)
+    return op.random.with_seeds(arguments, seeds)
 
 
 def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments) -> Any:

@@ -38,7 +38,7 @@ class TokenTrie(Prepared):
             values = _numbers("values", values, "iuf").astype(np.float32)
         if groups is not None:
             groups = _int32("groups", _numbers("groups", groups, "iu"))
-        self._adopt(_native.TokenTrie.build(tokens, offsets, values, groups))
+        self._set_handle(_native.TokenTrie.build(tokens, offsets, values, groups))
 
     @property
     def num_phrases(self) -> int:
@@ -62,7 +62,7 @@ class TokenTrie(Prepared):
         return dict(zip(_STORED_TYPES, self._handle.arguments(), strict=True))
 
     def _restore(self, arguments: dict[str, Any]) -> None:
-        self._adopt(_native.TokenTrie.build(*_arrays(arguments).values()))
+        self._set_handle(_native.TokenTrie.build(*_arrays(arguments).values()))
 
 
 def _arrays(stored: dict[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
 
     With a process `group`, `weight` holds only this rank's rows, from `first_row` on. As in tensor
     parallelism, every rank passes the same tokens, gets the whole result, and must compute the same
-    loss from it.
+    loss from it. `device` and `dtype` are those of `weight`.
     """
 
     def __init__(
@@ -67,10 +67,11 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
         pinned: bool = False,
         group: Any = None,
     ) -> "NgramEmbedding":
-        """From the whole table, in any framework.
+        """From `weight`, the whole table for `hash`, in any framework. `freeze` stops its training.
 
         A tensor or a writable NumPy array is shared, and any other is copied. A rank copies only
-        its own rows, so the table may be memory-mapped.
+        its own rows, so the table may be memory-mapped. `sparse`, `pinned` and `group` are as in
+        the constructor.
         """
         module = cls(hash, 0, sparse=sparse, group=group, device="meta")
         if weight.ndim != 2 or len(weight) < hash.num_rows:
@@ -92,7 +93,8 @@ class NgramEmbedding(torch.nn.Module):  # type: ignore[misc]
     def forward(self, tokens: Array, counts: Array | None = None, **past: Any) -> Array:
         """`tokens.shape + [hash.columns * width]`.
 
-        `past` is the `table`, `rows`, `positions` and `store` of `ngram_ids`.
+        `tokens` and `counts` are as for `ngram_ids`, and `past` is its `table`, `rows`, `positions`
+        and `store`.
         """
         if self.weight.requires_grad and torch.is_grad_enabled():
             ids = ngram_ids(self.hash, tokens, counts, **past)

@@ -103,7 +103,10 @@ class _PhraseProcessor(_Processor):
 
 
 class BadWords(_PhraseProcessor):
-    """As `bad_words_ids`: no phrase is ever completed, except a lone end-of-sequence token."""
+    """As `bad_words_ids`: none of the `phrases` is completed, except a lone end token.
+
+    They are lists of token ids, or a `TokenTrie`.
+    """
 
     def __init__(self, phrases: _Phrases) -> None:
         super().__init__(_trie(phrases))
@@ -126,7 +129,7 @@ class BadWords(_PhraseProcessor):
 
 
 class SequenceBias(_PhraseProcessor):
-    """As `sequence_bias`, from its dict or list of pairs, or from a trie with values."""
+    """As `sequence_bias`. `biases` is its dict or list of pairs, or a trie with values."""
 
     def __init__(self, biases: TokenTrie | _Biases) -> None:
         if not isinstance(biases, TokenTrie):
@@ -198,7 +201,7 @@ class AllowedPhrases(_PhraseProcessor):
 
 
 class NoRepeatNgram(_Processor):
-    """As `no_repeat_ngram_size`, with the `window` and `exempt` of `ban_repeats`."""
+    """As a `no_repeat_ngram_size` of `n`, with the `window` and `exempt` of `ban_repeats`."""
 
     def __init__(self, n: Ints, *, window: Ints = 0, exempt: Array | None = None) -> None:
         self._n, self._window, self._exempt = n, window, exempt
@@ -209,10 +212,10 @@ class NoRepeatNgram(_Processor):
 
 
 class Penalties(_Processor):
-    """As `repetition_penalty`, with the presence and frequency penalties of `apply_penalties`.
+    """As a `repetition_penalty` of `repetition`, with the other penalties of `apply_penalties`.
 
-    No penalty counts a prompt's padding. Presence and frequency count only the tokens from column
-    `prompt_length` on: by default, those that `generate` has added.
+    No penalty counts a prompt's padding. `presence` and `frequency` count only the tokens from
+    column `prompt_length` on: by default, those that `generate` has added.
     """
 
     def __init__(
@@ -270,9 +273,10 @@ class SamplingFilter(_Processor):
 
 
 class StopPhrases(StoppingCriteria):  # type: ignore[misc]
-    """Stops each row whose new tokens complete a phrase. Phrases match as tokens, not as text.
+    """Stops each row whose new tokens complete one of the `phrases`.
 
-    With `prompt_length`, the whole phrase must lie after that many columns.
+    They match as tokens, not as text. With `prompt_length`, the whole phrase must lie after that
+    many columns.
     """
 
     def __init__(self, phrases: _Phrases, *, prompt_length: Ints | None = None) -> None:

@@ -1,6 +1,7 @@
 """Threads, forks, long loops and vector widths change no result."""
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
@@ -109,13 +110,14 @@ def resident_bytes():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_million_calls_keep_memory_flat(device):
     names = ("ngram_ids-store", "ban_phrases", "sample", "argmax")
-    calls = [(call, call.put(device.put)) for call in map(Call, names)]
+    calls = [(call, call.put(device.put)) for call in (Call(n, batch=1, vocab=8) for n in names)]
+    bound = [functools.partial(call.op, **call.others, **arrays) for call, arrays in calls]
 
     def loop(count):
         for _ in range(count // len(calls)):
-            outputs = [call(arrays) for call, arrays in calls]
+            outputs = [op() for op in bound]
         for (call, arrays), last in zip(calls, outputs, strict=True):
-            assert_same([device.get(each) for each in call.effects(arrays, last)], call.run())
+            assert_same([device.get(each) for each in call.effects(arrays, [last])], call.run())
         return resident_bytes(), torch.cuda.memory_allocated() if device.name == "cuda" else 0
 
     (host, gpu), (later_host, later_gpu) = loop(20_000), loop(1_000_000)

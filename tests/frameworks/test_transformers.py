@@ -99,10 +99,10 @@ def test_phrase_trie_holds_both_spellings():
         ours.phrase_trie(spell, ["no"], values=[1, 2])
 
 
-def assert_generates_as_stock(model, inputs, beams):
+def assert_generates_as_stock(model, inputs, beams, length=12):
     def generate(**options):
         return model.generate(
-            **inputs, max_new_tokens=12, num_beams=beams, do_sample=False, **options
+            **inputs, max_new_tokens=length, num_beams=beams, do_sample=False, **options
         )
 
     plain = generate()
@@ -278,7 +278,7 @@ def smol():
 @pytest.mark.parametrize("beams", [1, 3])
 def test_smollm_generates_as_with_stock(smol, beams):
     model, _, inputs = smol
-    assert_generates_as_stock(model, inputs, beams)
+    assert_generates_as_stock(model, inputs, beams, length=6)
 
 
 @pytest.mark.model

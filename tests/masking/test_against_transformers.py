@@ -60,5 +60,6 @@ def test_prompt_lookup(device, history, max_n):
     options = {"count": 6, "max_n": max_n, "latest": False, "end_token": 4}
     drafts = device.run(ngramops.propose_draft, history, **options)
     for row, draft in zip(history, drafts, strict=True):
-        expected = lookup.get_candidates(torch.tensor(row[None]))[0][0, len(row) :].tolist()
+        found = lookup.get_candidates(torch.tensor(row[None]), is_first_iteration=True)
+        expected = found[0][0, len(row) :].tolist()
         assert draft.tolist() == expected + [-1] * (6 - len(expected))

@@ -101,17 +101,17 @@ template <SimdLevel Level>
 void TensorKernels<Level>::deinterleave(const SplitArgs& args, int64_t begin, int64_t end) {
   with_word(args.in.dtype, [&]<class Word>(Word) {
     with_part_count(args.count, [&](auto parts) {
-      for_each_run(
-          args.parts[0].width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
-            count =
-                min_of<int64_t>(count, 2048 / sizeof(Word));  // So that the input stays in cache.
-            for (int part = 0; part < parts; ++part) {
-              const Word* __restrict in = args.in.row<Word>(row) + column * parts + part;
-              Word* __restrict out = args.parts[part].row<Word>(row) + column;
-              for (int64_t i = 0; i < count; ++i) out[i] = in[i * parts];
-            }
-            return count;
-          });
+      for_each_run(args.parts[0].width, begin, end,
+                   [&](int64_t row, int64_t column, int64_t count) {
+                     // So that the input stays in cache.
+                     count = min_of<int64_t>(count, 2048 / sizeof(Word));
+                     for (int part = 0; part < parts; ++part) {
+                       const Word* __restrict in = args.in.row<Word>(row) + column * parts + part;
+                       Word* __restrict out = args.parts[part].row<Word>(row) + column;
+                       for (int64_t i = 0; i < count; ++i) out[i] = in[i * parts];
+                     }
+                     return count;
+                   });
     });
   });
 }

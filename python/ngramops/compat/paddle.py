@@ -6,6 +6,7 @@ import numpy as np
 
 from ngramops import TokenTrie, mask_continuations
 from ngramops._arrays import Array, Shape, Stream, host_array
+from ngramops._docstrings import describes
 
 __all__ = ["ngram_mask"]
 
@@ -15,6 +16,14 @@ def _trie_of(content: bytes, dtype: str, shape: Shape) -> TokenTrie:
     return TokenTrie(np.frombuffer(content, dtype).reshape(shape))
 
 
+_described = describes(
+    input_sequences="`[batch, length]`: each row's past tokens.",
+    logits="`[batch, vocab]`.",
+    reverse="Whether to fill the tokens that continue no phrase instead.",
+)
+
+
+@_described
 def ngram_mask(
     stop_list: Array,
     input_sequences: Array,

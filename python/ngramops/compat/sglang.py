@@ -1,12 +1,11 @@
 """SGLang's four n-gram ops. Results go into the arrays passed.
 
-The hash is an "add" one with pad 0, as int32 arrays on the device: `ne_weights [n - 1, k, n]`,
-`ne_mods [n - 1, k]` (an entry of 0 or less gives id -1) and offsets `[(n - 1) * k + 1]`. The id ops
-read every token from the table, and treat a negative one as ignored.
+The hash is an "add" one with pad 0, as int32 arrays on the device.
 """
 
 from ngramops._arrays import Array, Stream
 from ngramops._call import call
+from ngramops._docstrings import describes
 from ngramops._op import update_op
 
 __all__ = [
@@ -22,6 +21,25 @@ _UPDATE = update_op("sglang_update", title="update_token_table")
 _UPDATE_DECODE = update_op("sglang_update_decode", title="update_token_table_decode")
 
 
+_described = describes(
+    ne_n="The longest n-gram.",
+    ne_k="The columns for each order.",
+    ne_weights="`[n - 1, k, n]`: the multipliers.",
+    ne_mods="`[n - 1, k]`: the moduli. An entry of 0 or less gives id -1.",
+    exclusive_ne_embedder_size_sums="`[(n - 1) * k + 1]`: each column's first row.",
+    tokens="The requests' new tokens, one request after another.",
+    exclusive_req_len_sums="`[batch + 1]`: where each request starts in `tokens`.",
+    req_lens="`[batch]`: how many tokens each request has.",
+    ne_token_table="`[rows, length]` of tokens. The ids are made from it, and a negative one is "
+    "ignored.",
+    row_indices="`[batch]`: each request's row of the table.",
+    column_starts="`[batch]`: the column of each request's first new token.",
+    n_gram_ids="`[tokens, (n - 1) * k]`, which receives the ids.",
+    eos_token_id="No n-gram reaches back across it.",
+)
+
+
+@_described
 def compute_n_gram_ids(
     ne_n: int,
     ne_k: int,
@@ -47,6 +65,7 @@ def compute_n_gram_ids(
     call(_IDS, arguments, None, stream, (n_gram_ids,))
 
 
+@_described
 def compute_n_gram_ids_decode(
     ne_n: int,
     ne_k: int,
@@ -69,6 +88,7 @@ def compute_n_gram_ids_decode(
     call(_IDS_DECODE, arguments, None, stream, (n_gram_ids,))
 
 
+@_described
 def update_token_table(
     tokens: Array,
     ne_token_table: Array,
@@ -84,6 +104,7 @@ def update_token_table(
     call(_UPDATE, arguments, None, stream, (ne_token_table,))
 
 
+@_described
 def update_token_table_decode(
     tokens: Array,
     ne_token_table: Array,
