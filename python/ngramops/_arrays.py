@@ -113,12 +113,12 @@ class Jax(KnownFramework):
 
 UNKNOWN, NUMPY, TORCH, CUPY, JAX = Framework(), NumPy(), Torch(), CuPy(), Jax()
 
-_frameworks: dict[type, Framework] = {np.ndarray: NUMPY}
+FRAMEWORKS: dict[type, Framework] = {np.ndarray: NUMPY}
 _dtype_names: dict[DType, str] = {}
 
 
 def framework_of(array: Array) -> Framework:
-    return _frameworks.get(type(array)) or _identify(array)
+    return FRAMEWORKS.get(type(array)) or _identify(array)
 
 
 def _identify(array: Array) -> Framework:
@@ -129,14 +129,14 @@ def _identify(array: Array) -> Framework:
         ("jax", "Array", JAX),
     ):
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
-            _frameworks[type(array)] = framework
+            FRAMEWORKS[type(array)] = framework
             return framework
     return UNKNOWN
 
 
 def shape_of(array: Array) -> Shape:
     """For what is no array, some shape: the op will refuse it by name."""
-    shape: Shape = array.shape if type(array) in _frameworks else _identify(array).shape(array)
+    shape: Shape = array.shape if type(array) in FRAMEWORKS else _identify(array).shape(array)
     return shape
 
 

@@ -7,8 +7,9 @@ that call once, with no code for single ops.
 import sys
 from typing import Any
 
-from ngramops._arrays import JAX, Stream, framework_of
+from ngramops._arrays import FRAMEWORKS, JAX, TORCH, Stream, framework_of
 from ngramops._op import Arguments, Op, run
+from ngramops._settings import value_checks
 
 
 def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments = ()) -> Any:
@@ -25,7 +26,16 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
 
         if _torch_trace.is_traced(like):
             return _torch_trace.call(op, arguments, out, stream, writes)
-    framework = framework_of(like)
+    framework = FRAMEWORKS.get(type(like)) or framework_of(like)
+    # The usual call, without the steps of `run` that it does not need: they cost a tenth of it.
+    seeded = op.random is None or arguments[op.random.seed] is not None
+    if framework is TORCH and stream is None and op.has_one_array and seeded:
+        made = 0
+        if out is None:
+            ((shape, dtype),) = op.describe(arguments)
+            out, made = TORCH.empty(like, shape, dtype, None), 1
+        op.kernel(arguments + (out,), made, None, None, value_checks.get())  # noqa: RUF005
+        return out
     if framework is JAX:
         from ngramops import _jax
 

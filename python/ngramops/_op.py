@@ -85,6 +85,7 @@ class Op:
         self.count = count
         self.scratch = scratch
         self.random = random
+        self.has_one_array = result is None and scratch is None
         OPS[name] = self
 
     def unpack(self, out: Any) -> Arguments:

@@ -66,20 +66,23 @@ __device__ HashView stage_hash(const NgramArgs& args, const SharedTables& shared
   return hash;
 }
 
-/// A ragged request with a bad count may have no token, so blocks of their own look for faults:
-/// the first in the sum of the counts, and each of the others in kThreads requests.
-__device__ void report_ragged_faults(const NgramArgs& args, int64_t block) {
-  const RequestView& requests = args.requests;
-  const int64_t b = (block - 1) * kThreads + threadIdx.x;
-  pdl_wait_and_trigger();
-  if (block > 0) return args.log.report(b < requests.batch ? requests.fault(b) : Fault{});
-  if (RaggedScan<kThreads>(requests, dynamic_shared<int64_t>()).advance_to(requests.total) >
-      requests.total)
-    args.log.report(requests.overflow<BlockTeam>());
+/// A ragged request with a bad count may have no token, so these are checked apart from the tokens:
+/// by the upper half of each block, which seldom has tokens to load.
+__device__ void report_ragged_faults(const NgramArgs& args) {
+  constexpr int kChecking = kThreads / 2;
+  if (threadIdx.x < kThreads - kChecking || !args.log.enabled()) return;
+  NGRAMOPS_NO_UNROLL
+  for (int64_t b = int64_t{blockIdx.x} * kChecking + threadIdx.x % kChecking;
+       b < args.requests.batch; b += gridDim.x * kChecking)
+    args.log.report(args.requests.fault(b));
 }
 
 __device__ __noinline__ void report_fault(const NgramArgs& args, int64_t b) {
   args.log.report(args.requests.fault(b));
+}
+
+__device__ __noinline__ void report_overflow(const NgramArgs& args) {
+  args.log.report(args.requests.overflow<BlockTeam>());
 }
 
 template <Result kResult>
@@ -87,8 +90,6 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     ngram_kernel(const __grid_constant__ NgramLaunch launch) {
   const NgramArgs& args = launch.args;
   const RequestView& requests = args.requests;
-  if (blockIdx.x >= launch.grid.blocks) [[unlikely]]
-    return report_ragged_faults(args, blockIdx.x - launch.grid.blocks);
   Arena arena(dynamic_shared<char>(), 16);
   const SharedTables shared(arena, args, launch.grid.tile);
   const HashView hash = stage_hash(args, shared);
@@ -117,6 +118,7 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
         report_fault(args, b);
       requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
+    if (requests.ragged && first == blockIdx.x * launch.grid.per_block) report_ragged_faults(args);
     __syncthreads();
 
     for (unsigned token = own_token; token < count && own_token < tokens_at_once && c < columns;
@@ -139,9 +141,12 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
       move_rows<kResult == Result::kConvertedRows>(args.table, launch.gather, args.out.dtype,
                                                    shared.moves, count * columns);
     }
-    if ((first += count) >= last) return;
+    if ((first += count) >= last) break;
     b = dense_request();
   }
+  if (requests.ragged && last == requests.total && args.log.enabled() &&
+      scan.advance_to(last) > last) [[unlikely]]
+    report_overflow(args);
 }
 
 struct EmbeddingLaunch {
@@ -180,15 +185,13 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
   const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
-  const bool validates = args.requests.ragged && args.log.enabled();
-  const int64_t check_blocks = validates ? 1 + ceil_div<int64_t>(args.requests.batch, kThreads) : 0;
   const TokenGrid grid =
       plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
                       kThreads / work_per_token,
                       args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
-  const Geometry geometry{grid.blocks + check_blocks, kThreads, static_cast<int>(arena.used())};
+  const Geometry geometry{grid.blocks, kThreads, static_cast<int>(arena.used())};
   const NgramLaunch packed{args, grid, gather};
   if (!args.gathers) return launch<ngram_kernel<Result::kIds>>(stream, geometry, packed);
   args.table.converts ? launch<ngram_kernel<Result::kConvertedRows>>(stream, geometry, packed)

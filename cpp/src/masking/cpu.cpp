@@ -9,10 +9,10 @@ namespace ngramops::detail {
 
 template <class Op>
 void run_cpu(const EditArgs<Op>& args) {
-  const LaunchHints launch_hints = args.launch_hints();
-  const TileGrid grid = plan_tiles(args.in.rows, args.in.width, launch_hints, 1);
+  const LaunchHints hints = args.launch_hints();
+  const TileGrid grid = plan_tiles(args.in.rows, args.in.width, hints, 1);
   const int64_t packs = args.template scratch_bytes<SerialTeam>(1, grid.tile_size) / 16;
-  const double nanoseconds = 200 + launch_hints.logits_edited / 2.0 + launch_hints.tokens_read;
+  const double nanoseconds = 200 + hints.logits_edited / 2.0 + hints.tokens_read;
   parallel_for(args.in.rows, nanoseconds, [&](int64_t begin, int64_t end) {
     const auto scratch = std::make_unique_for_overwrite<Pack<uint32_t>[]>(packs);
     for (int64_t b = begin; b < end; ++b) {

@@ -81,8 +81,8 @@ struct HistoryScan {
         max_of(ceil_div<int32_t>(shifts, Team::size()), min_of(limit, shifts) / 64);
     auto shift = static_cast<int32_t>(min_of<int64_t>(share * Team::rank(), shifts)) + 1;
     const auto last_shift = static_cast<int32_t>(min_of<int64_t>(shift + share - 1, shifts));
-    int32_t matched = 0, start = 0, period = 1,
-            phase = 0;  // The last three of the greatest suffix.
+    int32_t matched = 0;
+    int32_t start = 0, period = 1, phase = 0;  // Of its greatest suffix.
     while (shift <= last_shift) {
       const int32_t most = min_of(limit, length - shift);
       for (; matched < most && back(matched) >= 0 && back(matched) == back(shift + matched);

@@ -39,6 +39,42 @@ Rows with_unit_step(Rows rows, std::vector<uint64_t>& storage) {
   return rows;
 }
 
+/// Elements [begin, end) by flat index. The cycles must be contiguous.
+void map_range(const MapArgs& args, MapLoop loop, int64_t begin, int64_t end) {
+  const int in_size = dtype_size(args.x.dtype), out_size = dtype_size(args.out.dtype);
+  const auto address = [](const Rows& rows, int size, int64_t row, int64_t column) {
+    return static_cast<char*>(rows.data) + (rows.offset(row) + column) * size;
+  };
+  const bool adds = args.kind == MapKind::kAdd, scales = args.kind == MapKind::kMulAdd;
+  if (!adds && !scales && args.x.width == 1 && args.x.fold_count + args.out.fold_count == 0) {
+    return loop(
+        {address(args.x, in_size, begin, 0), nullptr, nullptr,
+         address(args.out, out_size, begin, 0), end - begin, args.x.stride, args.out.stride},
+        args.factor);
+  }
+  const bool streams = is_streamed(args.x.rows * args.x.width * in_size);
+  for_each_run(args.x.width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
+    MapRun run{.x = address(args.x, in_size, row, column),
+               .out = address(args.out, out_size, row, column),
+               .count = count};
+    const auto enter = [&](const Cycle& cycle) {
+      const int64_t at = cycle.place_of(row * args.x.width + column);
+      run.count = min_of(run.count, cycle.size() - at);
+      return static_cast<char*>(cycle.elements.data) + at * in_size;
+    };
+    if (adds) run.second = address(args.other, in_size, row, column);
+    if (scales) run.second = enter(args.scale), run.third = enter(args.bias);
+    if (streams) {
+      run.count = min_of(run.count, kPrefetchBytes / in_size);
+      prefetch_ahead(run.x, run.count * in_size);
+      prefetch_ahead(run.out, run.count * out_size);
+      if (adds) prefetch_ahead(run.second, run.count * in_size);
+    }
+    loop(run, args.factor);
+    return run.count;
+  });
+}
+
 template <class T>
 void topk_of_row(const TopKArgs& args, const T* in, int64_t r, CpuRow& row) {
   const std::span<SortKey> sort_keys =
@@ -73,9 +109,10 @@ void run_cpu(const MapArgs& given) {
   std::vector<uint64_t> scales, biases;
   args.scale = lengthened(args.scale, scales);
   args.bias = lengthened(args.bias, biases);
-  parallel_for(args.x.rows * args.x.width, kNanosecondsPerElement, [&](int64_t begin, int64_t end) {
-    with_simd_level([&](auto level) { TensorKernels<level>::map(args, begin, end); });
-  });
+  const MapLoop loop =
+      with_simd_level([&](auto level) { return TensorKernels<level>::map_loop(args); });
+  parallel_for(args.x.rows * args.x.width, kNanosecondsPerElement,
+               [&](int64_t begin, int64_t end) { map_range(args, loop, begin, end); });
 }
 
 void run_cpu(const SplitArgs& args) {

@@ -7,63 +7,33 @@
 namespace ngramops::detail {
 namespace {
 
-/// Calls `body(row, column, count)` for runs that cover the flat range. It returns how many
-/// elements it took, from 1 to `count`.
-template <class Body>
-[[gnu::always_inline]] inline void for_each_run(int64_t width, int64_t begin, int64_t end,
-                                                const Body& body) {
-  for (int64_t row = begin / width, column = begin % width; begin < end;) {
-    const int64_t taken = body(row, column, min_of(width - column, end - begin));
-    begin += taken;
-    if ((column += taken) == width) column = 0, ++row;
-  }
-}
-
 template <class Rule>
-void map_runs(const MapArgs& args, const Rule rule, int64_t begin, int64_t end) {
+void map_run(const MapRun& run, float factor) {
   using In = const typename Rule::In;
   using Out = typename Rule::Out;
+  Rule rule{};
+  if constexpr (requires { rule.factor; }) rule.factor = factor;
+  In* x = static_cast<In*>(run.x);
+  [[maybe_unused]] In *second = static_cast<In*>(run.second), *third = static_cast<In*>(run.third);
+  Out* out = static_cast<Out*>(run.out);
+  const int64_t count = run.count, from = run.x_step, to = run.out_step;
   if constexpr (Rule::kOperands == 1) {
-    if (args.x.width == 1 && args.x.fold_count == 0 && args.out.fold_count == 0) {
-      In* x = args.x.row<In>(0);
-      Out* out = args.out.row<Out>(0);
-      const int64_t from = args.x.stride, to = args.out.stride;
-      for (int64_t i = begin; i < end; ++i) out[i * to] = rule(x[i * from]);
+    if (from != 1 || to != 1) {
+      for (int64_t i = 0; i < count; ++i) out[i * to] = rule(x[i * from]);
       return;
     }
   }
-  const bool streams = is_streamed(args.x.rows * args.x.width * sizeof(In));
-  // `out` is one of the inputs or apart from them, so no iteration depends on another.
-  for_each_run(args.x.width, begin, end, [&](int64_t row, int64_t column, int64_t count) {
-    In* x = args.x.row<In>(row) + column;
-    Out* out = args.out.row<Out>(row) + column;
-    if (streams) {
-      count = min_of<int64_t>(count, kPrefetchBytes / sizeof(In));
-      prefetch_ahead(x, count * sizeof(In));
-      prefetch_ahead(out, count * sizeof(Out));
+  if constexpr (std::is_same_v<Rule, Cast<typename Rule::In, Out>>) {
+    convert_all(x, count, out);
+  } else {
+    // `out` is one of the inputs or apart from them, so no iteration depends on another.
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i) {
+      if constexpr (Rule::kOperands == 1) out[i] = rule(x[i]);
+      if constexpr (Rule::kOperands == 2) out[i] = rule(x[i], second[i]);
+      if constexpr (Rule::kOperands == 3) out[i] = rule(x[i], second[i], third[i]);
     }
-    if constexpr (std::is_same_v<Rule, Cast<typename Rule::In, Out>>) {
-      convert_all(x, count, out);
-    } else if constexpr (Rule::kOperands == 1) {
-#pragma GCC ivdep
-      for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i]);
-    } else if constexpr (Rule::kOperands == 2) {
-      In* other = args.other.row<In>(row) + column;
-      if (streams) prefetch_ahead(other, count * sizeof(In));
-#pragma GCC ivdep
-      for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i], other[i]);
-    } else {
-      const auto enter = [&](const Cycle& cycle) {
-        const int64_t at = cycle.place_of(row * args.x.width + column);
-        count = min_of(count, cycle.size() - at);
-        return static_cast<In*>(cycle.elements.data) + at;
-      };
-      In *scale = enter(args.scale), *bias = enter(args.bias);
-#pragma GCC ivdep
-      for (int64_t i = 0; i < count; ++i) out[i] = rule(x[i], scale[i], bias[i]);
-    }
-    return count;
-  });
+  }
 }
 
 template <class T>
@@ -93,8 +63,10 @@ int64_t argmax_of(const BitsOf<T>* bits, int64_t width) {
 }  // namespace
 
 template <SimdLevel Level>
-void TensorKernels<Level>::map(const MapArgs& args, int64_t begin, int64_t end) {
-  with_rule(args, [&](auto rule) { map_runs(args, rule, begin, end); });
+MapLoop TensorKernels<Level>::map_loop(const MapArgs& args) {
+  MapLoop loop = nullptr;
+  with_rule(args, [&]<class Rule>(Rule) { loop = map_run<Rule>; });
+  return loop;
 }
 
 template <SimdLevel Level>

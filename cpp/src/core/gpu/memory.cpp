@@ -65,6 +65,7 @@ struct Memory::Allocation {
 
   /// Takes over the event of a finished stream where it can, so that the list stays short.
   void record_use(Stream stream, unsigned long long stream_id) {
+    const DeviceGuard guard(stream);
     const std::lock_guard lock(mutex);
     auto use = std::ranges::find(last_uses, stream_id, &LastUse::stream_id);
     if (use == last_uses.end()) {
@@ -170,9 +171,9 @@ class HoldingStreams {
 };
 
 void keep_until_done(Stream stream, const std::shared_ptr<Allocation>& used, bool is_last_use) {
-  const DeviceGuard guard(stream);
   unsigned long long id = 0;       // A handle may be reused, and an id may not.
   if (stream.handle != nullptr) {  // The default stream is never captured or destroyed.
+    const DeviceGuard guard(stream);
     cudaStreamCaptureStatus status;
     cudaGraph_t graph = nullptr;
     check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));

@@ -4,6 +4,7 @@
 #include "selection/gpu/stream/thread_slice.cuh"
 
 namespace ngramops::detail {
+namespace {
 
 /// Chunks that keep nothing are written without being read again. A `faulty` row becomes NaN.
 template <class Source, class T>
@@ -44,4 +45,5 @@ __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey las
   }
 }
 
+}  // namespace
 }  // namespace ngramops::detail

@@ -125,8 +125,8 @@ class ListSearch {
   KeyMinMax spans_[RadixDigits::kCount];  ///< Empty between rounds.
   SearchState left_;
   union {
-    uint16_t members_[RadixDigits::kCount]
-                     [cuda::kWarpSize];  ///< The first of each, as list indices.
+    /// The first of each digit, as list indices.
+    uint16_t members_[RadixDigits::kCount][cuda::kWarpSize];
     struct {
       SortedTopK sorted_top_k;
       SortKey few[kMaxToSort];
