@@ -85,7 +85,8 @@ __device__ __noinline__ void report_overflow(const NgramArgs& args) {
   args.log.report(args.requests.overflow<BlockTeam>());
 }
 
-template <Result kResult>
+/// With `kRagged` fixed, neither form jumps over the code of the other, which costs 0.1 µs.
+template <Result kResult, bool kRagged>
 __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 2 : kResidentBlocks)
     ngram_kernel(const __grid_constant__ NgramLaunch launch) {
   const NgramArgs& args = launch.args;
@@ -101,24 +102,24 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
   int64_t first = blockIdx.x * launch.grid.per_block;
   const int64_t last = min_of(first + launch.grid.per_block, requests.total);
   const auto dense_request = [&] {
-    return static_cast<uint64_t>(first + threadIdx.x) / requests.seq;
+    return kRagged ? 0 : static_cast<uint64_t>(first + threadIdx.x) / requests.seq;
   };
   int64_t b = dense_request();
   pdl_wait_and_trigger();
   for (;;) {
-    const int64_t held = requests.ragged ? scan.advance_to(first) : 0;
+    const int64_t held = kRagged ? scan.advance_to(first) : 0;
     const int64_t stop = held > first ? min_of(held, last) : last, flat = first + threadIdx.x;
     const auto count = static_cast<unsigned>(min_of<int64_t>(stop - first, launch.grid.tile));
 
     if (threadIdx.x < count) {
       int64_t index = flat - b * requests.seq;
-      const bool has_request = !requests.ragged || scan.find(flat, b, index);
+      const bool has_request = !kRagged || scan.find(flat, b, index);
       const TokenPlace place = has_request ? requests.place(b, index, flat) : TokenPlace{};
-      if (place.faulty && index == 0 && !requests.ragged) [[unlikely]]
+      if (place.faulty && index == 0 && !kRagged) [[unlikely]]
         report_fault(args, b);
       requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
-    if (requests.ragged && first == blockIdx.x * launch.grid.per_block) report_ragged_faults(args);
+    if (kRagged && first == blockIdx.x * launch.grid.per_block) report_ragged_faults(args);
     __syncthreads();
 
     for (unsigned token = own_token; token < count && own_token < tokens_at_once && c < columns;
@@ -144,9 +145,15 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     if ((first += count) >= last) break;
     b = dense_request();
   }
-  if (requests.ragged && last == requests.total && args.log.enabled() &&
-      scan.advance_to(last) > last) [[unlikely]]
+  if (kRagged && last == requests.total && args.log.enabled() && scan.advance_to(last) > last)
+      [[unlikely]]
     report_overflow(args);
+}
+
+template <Result kResult>
+void launch_ngrams(Stream stream, const Geometry& geometry, const NgramLaunch& packed) {
+  packed.args.requests.ragged ? launch<ngram_kernel<kResult, true>>(stream, geometry, packed)
+                              : launch<ngram_kernel<kResult, false>>(stream, geometry, packed);
 }
 
 struct EmbeddingLaunch {
@@ -193,9 +200,9 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   static_cast<void>(SharedTables(arena, args, grid.tile));
   const Geometry geometry{grid.blocks, kThreads, static_cast<int>(arena.used())};
   const NgramLaunch packed{args, grid, gather};
-  if (!args.gathers) return launch<ngram_kernel<Result::kIds>>(stream, geometry, packed);
-  args.table.converts ? launch<ngram_kernel<Result::kConvertedRows>>(stream, geometry, packed)
-                      : launch<ngram_kernel<Result::kCopiedRows>>(stream, geometry, packed);
+  if (!args.gathers) return launch_ngrams<Result::kIds>(stream, geometry, packed);
+  args.table.converts ? launch_ngrams<Result::kConvertedRows>(stream, geometry, packed)
+                      : launch_ngrams<Result::kCopiedRows>(stream, geometry, packed);
 }
 
 void run_cuda(const EmbeddingArgs& args, Stream stream) {

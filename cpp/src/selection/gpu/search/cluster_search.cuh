@@ -4,7 +4,7 @@
 #pragma once
 
 #include "selection/gpu/search/list_search.cuh"
-#include "selection/gpu/search/tie_search.cuh"
+#include "selection/gpu/search/tie_counter.cuh"
 
 namespace ngramops::detail {
 
@@ -137,7 +137,7 @@ class ClusterSearch {
                           found_);
   }
 
-  TieSearch ties_;
+  TieCounter ties_;
   ListSearch in_list_;
   DigitHistogram digit_sums_;
   alignas(kSearchAlignment) SearchState narrowed_;

@@ -8,7 +8,7 @@
 namespace ngramops::detail {
 
 /// Lives in shared memory. Every thread of the cluster makes each call, with the same arguments.
-class TieSearch {
+class TieCounter {
  public:
   /// A barrier must follow.
   __device__ void clear() {
