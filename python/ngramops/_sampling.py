@@ -74,7 +74,7 @@ def sample(
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
-    """RandomArguments one token from each row of `[batch, vocab]` logits, in one launch::
+    """Draws one token from each row of `[batch, vocab]` logits, in one launch::
 
         ids = argsort(-row, stable=True)[: top_k if top_k > 0 else None]
         weights = exp((row[ids] - row.max()) / temperature)
