@@ -20,7 +20,7 @@ from typing import Any
 import ngramops
 import torch
 
-from benchmarks import cpu, host, masks, ngrams, sampling, step, tensor_ops
+from benchmarks import cpu, host, masks, ngrams, sampling, serving, step, tensor_ops
 from benchmarks.bench import Bench
 from benchmarks.case import Case
 from benchmarks.results import LEGEND, Line
@@ -28,7 +28,7 @@ from benchmarks.runner import Runner
 
 
 def gpu_cases(bench: Bench) -> Iterator[Case]:
-    for family in (sampling, step, ngrams, masks, tensor_ops, host):
+    for family in (serving, sampling, step, ngrams, masks, tensor_ops, host):
         yield from family.cases(bench)
     yield from sampling.cliff_cases(bench)
 
@@ -41,7 +41,7 @@ def processor_name() -> str:
 
 def versions() -> dict[str, str]:
     found = {"ngramops": ngramops.__version__, "python": platform.python_version()}
-    for package in ("numpy", "torch", "transformers", "flashinfer-python"):
+    for package in ("numpy", "torch", "transformers", "flashinfer-python", "vllm"):
         for installed in metadata.distributions(name=package):
             found.setdefault(package, installed.version)
     if torch.version.cuda:

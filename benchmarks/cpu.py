@@ -10,7 +10,7 @@ import ngramops
 import numpy as np
 import torch
 
-from benchmarks import data, masks, peers, sampling, tensor_ops
+from benchmarks import data, masks, peers, sampling, serving, tensor_ops
 from benchmarks.bench import Bench
 from benchmarks.case import Case, Function, Inputs, Peer, Tensor, Trial, times
 from benchmarks.checks import WrongResult, compare, same_as, same_on_cpu
@@ -35,6 +35,11 @@ def sample(bench: Bench, kind: str, top_k: int, batch: int) -> Trial:
     }
     trial = sampling.sample(bench, kind, batch, top_k, dtype=torch.float32)
     return dataclasses.replace(trial, check=check, peers=others)
+
+
+def step(bench: Bench, batch: int) -> Trial:
+    trial = serving.step(bench, serving.Workload(dtype=torch.float32), batch)
+    return dataclasses.replace(trial, peers={"max": Peer(np.max, lambda x, _: (x.numpy(),))})
 
 
 def ngram_ids(bench: Bench, length: int) -> Trial:
@@ -108,6 +113,7 @@ def cases(bench: Bench) -> Iterator[Case]:
         yield Case(f"sample top-p {kind}", [1], partial(sample, bench, kind, 0), *limits)
         build = partial(sample, bench, kind, sampling.TOP_K)
         yield Case(f"sample top-k top-p {kind}", [1], build, times(2, "max"), times(1.2, "max"))
+    yield Case("Sampler.step edits", [1], partial(step, bench), times(3, "max"), times(1.5, "max"))
     yield Case("ngram_ids", [8192], partial(ngram_ids, bench), *AHEAD)
 
     history = partial(masks.history_trial, bench)

@@ -14,7 +14,13 @@ CHARTED = (
     r"^(sample top-p|sample top-k top-p llm|filter_logits|sample_top_p select llm|decode step)"
 )
 HEADINGS = ("Case", "Sizes", "ngramops", "Must", "Goal", "Floor", "Peers")
-COLORS = {"ngramops": "#0072b2", "flashinfer": "#d55e00", "torch": "#009e73", "floor": "#777777"}
+COLORS = {
+    "ngramops": "#0072b2",
+    "flashinfer": "#d55e00",
+    "torch": "#009e73",
+    "vllm": "#cc79a7",
+    "floor": "#777777",
+}
 
 
 def lines_of(run: dict[str, Any]) -> list[Line]:

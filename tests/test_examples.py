@@ -1,5 +1,6 @@
 """The examples, on the real model."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -50,3 +51,13 @@ def test_speculation_gives_the_greedy_text_in_fewer_calls(smollm, tail):
     text, calls = speculative["decode"](*smollm, prompt, drafts=8, limit=12)
     assert text == expected
     assert calls <= len(greedy) // 2
+
+
+def test_requests_get_the_same_answers_in_any_batch_and_follow_their_schema(smollm):
+    batching = example("continuous_batching")
+    requests = batching["REQUESTS"]
+    answers = dict(batching["serve"](*smollm, requests))
+    capital, _, city = (answers[question] for question, *_ in requests)
+    assert "Paris" in capital
+    assert {k: type(v) for k, v in json.loads(city).items()} == {"city": str, "is_capital": bool}
+    assert dict(batching["serve"](*smollm, requests[1::-1], slots=1)).items() < answers.items()

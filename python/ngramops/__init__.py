@@ -5,6 +5,7 @@ from ngramops._hash import NgramHash
 from ngramops._masking import (
     Matches,
     allow_phrases,
+    apply_bitmask,
     apply_penalties,
     ban_phrases,
     ban_repeats,
@@ -13,7 +14,16 @@ from ngramops._masking import (
     mask_continuations,
     propose_draft,
 )
-from ngramops._sampling import Sample, filter_logits, sample, sample_with_log_probs
+from ngramops._params import SamplingParams
+from ngramops._sampler import Sampler, Step
+from ngramops._sampling import (
+    Sample,
+    Scores,
+    filter_logits,
+    sample,
+    sample_with_log_probs,
+    score_tokens,
+)
 from ngramops._settings import (
     Backends,
     backends,
@@ -46,12 +56,17 @@ __all__ = [
     "Matches",
     "NgramHash",
     "Sample",
+    "Sampler",
+    "SamplingParams",
+    "Scores",
     "Segment",
+    "Step",
     "TokenTrie",
     "TopK",
     "TopPPlan",
     "add",
     "allow_phrases",
+    "apply_bitmask",
     "apply_penalties",
     "argmax",
     "backends",
@@ -77,6 +92,7 @@ __all__ = [
     "sample",
     "sample_top_p",
     "sample_with_log_probs",
+    "score_tokens",
     "set_num_threads",
     "split_mod",
     "split_qkv",
@@ -94,7 +110,11 @@ for _class in (
     Matches,
     NgramHash,
     Sample,
+    Sampler,
+    SamplingParams,
+    Scores,
     Segment,
+    Step,
     TokenTrie,
     TopK,
     TopPPlan,

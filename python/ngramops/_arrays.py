@@ -42,6 +42,10 @@ class Framework:
         """As `empty`, of int64 from the framework's default generator; None if it has none."""
         return None
 
+    def host_seed(self) -> int:
+        """From the framework's default generator; from NumPy's, if that would wait for a GPU."""
+        return int(np.random.randint(SEED_LIMIT, dtype=np.int64))
+
 
 class KnownFramework(Framework):
     """One whose arrays say their own shape and dtype."""
@@ -76,6 +80,9 @@ class Torch(KnownFramework):
     def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
         with self._on(like, stream):
             return sys.modules["torch"].randint(SEED_LIMIT, shape, device=like.device)
+
+    def host_seed(self) -> int:
+        return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
 
     def _on(self, like: Array, stream: int | None) -> Any:
         """torch's allocator reuses memory in the order of the stream that it was asked on."""

@@ -33,6 +33,7 @@ _BIAS_PHRASES = Op("bias_phrases", like_first)
 _ALLOW_PHRASES = Op("allow_phrases", like_first)
 _BAN_REPEATS = Op("ban_repeats", like_first)
 _APPLY_PENALTIES = Op("apply_penalties", like_first)
+_APPLY_BITMASK = Op("apply_bitmask", like_first)
 _FIND_PHRASES = Op("find_phrases", _match_outputs, result=lambda arrays: Matches(*arrays), count=2)
 _PROPOSE_DRAFT = Op("propose_draft", _draft_outputs)
 
@@ -191,6 +192,24 @@ def apply_penalties(
     """
     penalties = (repetition, presence, frequency, output_starts)
     return call(_APPLY_PENALTIES, (logits, history, rows, starts, ends, *penalties), out, stream)
+
+
+@_described
+def apply_bitmask(
+    logits: Array,
+    bitmask: Array,
+    *,
+    rows: Array | None = None,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Stores -inf at each token that a grammar's mask, from xgrammar or llguidance, leaves out.
+
+    `bitmask` is int32 `[masks, words]`, and row `b` keeps token `t` if::
+
+        t // 32 < words and bitmask[rows[b], t // 32] >> (t % 32) & 1
+    """
+    return call(_APPLY_BITMASK, (logits, bitmask, rows), out, stream)
 
 
 @_described

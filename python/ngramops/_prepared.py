@@ -15,8 +15,31 @@ by_serial: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDicti
 """The living objects, for compiled graphs, which can hold only a number."""
 
 
-class Prepared:
+class PickledAsArguments:
+    """A pickle holds the constructor's arguments and a format version, and nothing else."""
+
     _PICKLE_VERSION = 1
+
+    def _arguments(self) -> dict[str, Any]:
+        """What a pickle stores: the constructor's arguments."""
+        raise NotImplementedError
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": self._PICKLE_VERSION, "arguments": self._arguments()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != self._PICKLE_VERSION:
+            raise ValueError(
+                f"{type(self).__name__}: this pickle has format version {state['version']}, and "
+                f"this ngramops reads version {self._PICKLE_VERSION}; upgrade ngramops"
+            )
+        self._restore(state["arguments"])
+
+
+class Prepared(PickledAsArguments):
     _serial_type: ClassVar[Callable[[int], int]] = int
     _handle: Any
     _serial: int
@@ -41,24 +64,6 @@ class Prepared:
         index = gpu_index(f"{type(self).__name__}.prepare", device)
         if index is not None:
             self._handle.prepare(index)
-
-    def _arguments(self) -> dict[str, Any]:
-        """What a pickle stores: the constructor's arguments."""
-        raise NotImplementedError
-
-    def _restore(self, arguments: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"version": self._PICKLE_VERSION, "arguments": self._arguments()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["version"] != self._PICKLE_VERSION:
-            raise ValueError(
-                f"{type(self).__name__}: this pickle has format version {state['version']}, and "
-                f"this ngramops reads version {self._PICKLE_VERSION}; upgrade ngramops"
-            )
-        self._restore(state["arguments"])
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a {type(self).__name__} is immutable")

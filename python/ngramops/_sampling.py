@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ngramops._arrays import Array, Stream
+from ngramops._arrays import Array, Stream, shape_of
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
 from ngramops._op import (
@@ -14,6 +14,7 @@ from ngramops._op import (
     batch_of,
     like_first,
     one_id_a_row,
+    size_within,
 )
 
 
@@ -23,6 +24,31 @@ class Sample(NamedTuple):
     """Under `softmax(logits)`, as given."""
     kept_log_probs: Array
     """Under the distribution that the token was drawn from."""
+
+
+class Scores(NamedTuple):
+    log_probs: Array
+    ranks: Array
+    """1 for the best token."""
+    entropy: Array
+    """Of each row, in nats."""
+    top_tokens: Array
+    top_log_probs: Array
+
+
+MAX_TOP_TOKENS = 256
+
+
+def _score_outputs(logits: Array, tokens: Array, top: int, *_: Any) -> Outputs:
+    batch, scored = batch_of(logits), shape_of(tokens)
+    best = (*batch, size_within(top, MAX_TOP_TOKENS))
+    return (
+        (scored, "float32"),
+        (scored, "int32"),
+        (batch, "float32"),
+        (best, "int32"),
+        (best, "float32"),
+    )
 
 
 def _sample_outputs(logits: Array, *_: Any) -> Outputs:
@@ -40,6 +66,7 @@ _WITH_LOG_PROBS = Op(
     random=_RANDOM,
 )
 _FILTER_LOGITS = Op("filter_logits", like_first)
+_SCORE_TOKENS = Op("score_tokens", _score_outputs, result=lambda arrays: Scores(*arrays), count=5)
 
 
 SHARED_ARGUMENTS = dict(
@@ -123,3 +150,23 @@ def filter_logits(
 ) -> Array:
     """The logits that `sample` would draw among, unchanged, and -inf for the others."""
     return call(_FILTER_LOGITS, (logits, temperature, top_k, top_p, min_p), out, stream)
+
+
+@_described
+def score_tokens(
+    logits: Array,
+    tokens: Array,
+    *,
+    top: int = 0,
+    temperature: Floats = 1.0,
+    out: tuple[Array, Array, Array, Array, Array] | None = None,
+    stream: Stream = None,
+) -> Scores:
+    """Scores `tokens`, `[batch]` or `[batch, m]`, under `softmax(logits / temperature)`.
+
+    It returns their log-probabilities and their ranks from 1, each row's entropy, and the row's
+    first `top` tokens, up to 256, with their log-probabilities; -1 and -inf where fewer are finite.
+    A negative token gives NaN and rank 0. Here a temperature of 0 counts as 1.
+    """
+    scores: Scores = call(_SCORE_TOKENS, (logits, tokens, top, temperature), out, stream)
+    return scores

@@ -75,6 +75,20 @@ def phrases(d):
     return dict(trie=d.trie(), groups=d.int_per_row(d.size(0, -1), d.size(1, 2)))
 
 
+def bitmask(d):
+    words = d.size(-(-d.vocab // 32), 0, d.vocab // 64, d.vocab // 32 + 2)
+    masks = d.ints((d.batch + 1, words), -(2**31), 2**31 - 1, np.int32)
+    return logits(d) | dict(bitmask=masks, rows=d.maybe(d.ints(d.batch, -1, d.batch)))
+
+
+def scores(d):
+    return logits(d) | dict(
+        tokens=d.ints(d.size((d.batch, 2), d.batch, (d.batch, 0)), -1, d.vocab - 1),
+        top=d.size(3, 0, 1, 20, 256),
+        temperature=d.real_per_row(0, 2),
+    )
+
+
 def filters(d):
     return logits(d) | dict(
         temperature=d.real_per_row(0, 2),
@@ -261,6 +275,7 @@ TABLE = {
             output_starts=d.int_per_row(0, 5),
         ),
     ),
+    "apply_bitmask": (ng.apply_bitmask, bitmask),
     "find_phrases": (
         ng.find_phrases,
         lambda d: dict(**history(d), **phrases(d), since=d.int_per_row(0, 5)),
@@ -278,6 +293,7 @@ TABLE = {
     ),
     "sample": (ng.sample, lambda d: filters(d) | draw(d)),
     "sample_with_log_probs": (ng.sample_with_log_probs, lambda d: filters(d) | draw(d)),
+    "score_tokens": (ng.score_tokens, scores),
     "filter_logits": (ng.filter_logits, filters),
     "sample_top_p": (ng.sample_top_p, lambda d: nucleus(d) | route(d, "select") | draw(d)),
     "sample_top_p-sort": (ng.sample_top_p, lambda d: nucleus(d) | dict(method="sort") | draw(d)),

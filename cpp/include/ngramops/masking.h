@@ -118,6 +118,13 @@ void apply_penalties(const ConstTensorView& logits, const History& history,
                      const Penalties& penalties, const TensorView& out,
                      const Context& context = {});
 
+/// Bans each token `t` unless bit `t % 32` of word `t / 32` of its row's mask is set. `bitmask` is
+/// int32 `[masks, words]`. Row `b` uses mask `rows[b]`, by default `b`; a negative one bans
+/// nothing.
+void apply_bitmask(const ConstTensorView& logits, const ConstTensorView& bitmask,
+                   const std::optional<ConstTensorView>& rows, const TensorView& out,
+                   const Context& context = {});
+
 /// Writes the end column and the index of the first phrase to end after column `since`, or -1s.
 void find_phrases(const TokenTrie& trie, const History& history, const PerRow<int64_t>& groups,
                   const PerRow<int64_t>& since, const TensorView& ends, const TensorView& phrases,

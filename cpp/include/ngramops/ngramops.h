@@ -4,6 +4,7 @@
 #include "ngramops/embedding.h"
 #include "ngramops/masking.h"
 #include "ngramops/sampling.h"
+#include "ngramops/serving.h"
 #include "ngramops/state.h"
 #include "ngramops/tensor_ops.h"
 #include "ngramops/top_p.h"

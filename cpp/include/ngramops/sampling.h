@@ -9,6 +9,8 @@
 namespace ngramops {
 
 inline constexpr int64_t kMaxSamplingVocab = 1 << 22;
+/// The most of a row's best tokens that can be listed with their log-probabilities.
+inline constexpr int64_t kMaxTopTokens = 256;
 
 /// Tokens rank by logit, equal ones by lower id, and weigh `exp((logit - max) / temperature)`. The
 /// three filters apply in the order below; the first token always stays.
@@ -28,6 +30,13 @@ struct Randomness {
   std::optional<PerRow<float>> uniform{};
 };
 
+/// The results of `score_tokens`. Floats are float32.
+struct Scores {
+  TensorView log_probs{}, ranks{};           ///< In the shape of the tokens.
+  TensorView entropy{};                      ///< `[batch]`, in nats.
+  TensorView top_tokens{}, top_log_probs{};  ///< `[batch, top]`, padded with -1 and -inf.
+};
+
 // `logits` is `[batch, vocab]`. A row with a NaN, or only -inf, gives token -1.
 
 /// Writes `[batch]`: the first kept token whose running weight reaches `u` times the kept weight.
@@ -44,5 +53,10 @@ void sample_with_log_probs(const ConstTensorView& logits, const SamplingParams& 
 /// Writes the kept logits, and -inf for the others. `out` may be `logits`.
 void filter_logits(const ConstTensorView& logits, const SamplingParams& params,
                    const TensorView& out, const Context& context = {});
+
+/// Scores `tokens`, `[batch]` or `[batch, m]`, under `softmax(logits / temperature)`. The best
+/// token has rank 1. A negative token gives NaN and rank 0, and a temperature of 0 counts as 1.
+void score_tokens(const ConstTensorView& logits, const ConstTensorView& tokens,
+                  const PerRow<float>& temperature, const Scores& out, const Context& context = {});
 
 }  // namespace ngramops

@@ -142,7 +142,7 @@ void define(nb::module_& module, const char* name, Body body, const char* op = n
       [=](nb::tuple arguments, size_t made, nb::handle stream, nb::handle usual_stream,
           nb::handle checks) {
         Call call(op ? op : name, std::move(arguments), made, stream, usual_stream, checks);
-        body(call);
+        return body(call);
       },
       nb::arg("arguments"), nb::arg("made"), nb::arg("stream").none(),
       nb::arg("usual_stream").none(), nb::arg("checks").none());
@@ -155,6 +155,7 @@ void bind_array(nb::module_& module);
 void bind_embedding(nb::module_& module);
 void bind_masking(nb::module_& module);
 void bind_sampling(nb::module_& module);
+void bind_serving(nb::module_& module);
 void bind_tensor_ops(nb::module_& module);
 
 }  // namespace ngramops::python

@@ -119,6 +119,12 @@ void bind_masking(nb::module_& module) {
     call.read("output_starts", penalties.output_starts);
     call.run(apply_penalties, logits, history, penalties, call.read<TensorView>("out"));
   });
+  define(module, "apply_bitmask", [](Call& call) {
+    const auto logits = call.read<ConstTensorView>("logits");
+    const auto bitmask = call.read<ConstTensorView>("bitmask");
+    const auto rows = call.read<std::optional<ConstTensorView>>("rows");
+    call.run(apply_bitmask, logits, bitmask, rows, call.read<TensorView>("out"));
+  });
   define(module, "find_phrases", [](Call& call) {
     const PhraseCall with(call);
     const auto since = call.read<PerRow<int64_t>>("since");

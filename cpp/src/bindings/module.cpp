@@ -38,5 +38,6 @@ NB_MODULE(_native, module) {
   python::bind_embedding(module);
   python::bind_masking(module);
   python::bind_sampling(module);
+  python::bind_serving(module);
   python::bind_tensor_ops(module);
 }

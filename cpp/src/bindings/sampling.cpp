@@ -73,6 +73,23 @@ void bind_logits(nb::module_& module) {
     const SamplingParams params = read_params(call);
     call.run(filter_logits, logits, params, call.read<TensorView>("out"));
   });
+  define(module, "score_tokens", [](Call& call) {
+    const auto logits = call.read<ConstTensorView>("logits");
+    const auto tokens = call.read<ConstTensorView>("tokens");
+    const auto top = call.read<int64_t>("top");
+    const auto temperature = call.read<PerRow<float>>("temperature");
+    Scores out;
+    call.read("out.log_probs", out.log_probs);
+    call.read("out.ranks", out.ranks);
+    call.read("out.entropy", out.entropy);
+    call.read("out.top_tokens", out.top_tokens);
+    call.read("out.top_log_probs", out.top_log_probs);
+    if (top < 0 || top > kMaxTopTokens)
+      call.fail("top must be between 0 and ", kMaxTopTokens, ", got ", top);
+    if (out.top_tokens.ndim == 2 && out.top_tokens.shape[1] != top)
+      call.fail("out.top_tokens must have top=", top, " columns, got ", out.top_tokens);
+    call.run(score_tokens, logits, tokens, temperature, out);
+  });
 }
 
 void bind_top_p(nb::module_& module) {

@@ -91,6 +91,14 @@ NGRAMOPS_HOST_DEVICE int lowest_bit(uint32_t bits) {
 #endif
 }
 
+NGRAMOPS_HOST_DEVICE int count_bits(uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
 #ifdef __CUDA_ARCH__
   return __umul64hi(a, b);

@@ -48,7 +48,8 @@ Floats as_floats(const ConstTensorView& view) {
 }
 
 Matrix as_matrix(const ConstTensorView& view) {
-  return {const_cast<void*>(view.data), view.shape[0], view.shape[1], view.strides[0], view.dtype};
+  const int64_t width = view.ndim > 1 ? view.shape[1] : 1;
+  return {const_cast<void*>(view.data), view.shape[0], width, view.strides[0], view.dtype};
 }
 
 Rows as_rows(const ConstTensorView& view) {

@@ -157,6 +157,7 @@ struct Rows {
 
 Ints as_ints(const ConstTensorView& view);
 Floats as_floats(const ConstTensorView& view);
+/// A 1-D array is one column.
 Matrix as_matrix(const ConstTensorView& view);
 
 /// The rows along the last dimension.

@@ -3,6 +3,7 @@
 #include "core/cpu/serial_team.h"
 #include "core/cpu/thread_pool.h"
 #include "masking/args.h"
+#include "masking/bitmask.h"
 #include "masking/geometry.h"
 
 namespace ngramops::detail {
@@ -28,6 +29,22 @@ template <class Op>
 void run_cpu(const QueryArgs<Op>& args) {
   parallel_for(args.batch, 200.0 + args.history.table.width, [&](int64_t begin, int64_t end) {
     for (int64_t b = begin; b < end; ++b) args.template run<SerialTeam>(b, args.open(b));
+  });
+}
+
+void run_cpu(const BitmaskArgs& args) {
+  const Matrix &in = args.in, &out = args.out;
+  const int item_bytes = dtype_size(in.dtype);
+  parallel_for(in.rows, 50 + in.width / 4.0, [&](int64_t begin, int64_t end) {
+    for (int64_t b = begin; b < end; ++b) {
+      const int64_t row = args.bitmask.rows[b];
+      const bool masked = args.bitmask.has(row);
+      with_simd_level([&](auto level) {
+        BitmaskKernels<level>::mask_row(in.row<char>(b * item_bytes), in.dtype, in.width,
+                                        masked ? args.bitmask.mask(row) : TokenBits{}, !masked,
+                                        out.row<char>(b * item_bytes));
+      });
+    }
   });
 }
 

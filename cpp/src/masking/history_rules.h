@@ -2,6 +2,7 @@
 #pragma once
 
 #include "masking/history_scan.h"
+#include "masking/penalty.h"
 #include "masking/token_accumulator.h"
 #include "masking/token_set.h"
 
@@ -47,34 +48,17 @@ struct BanRepeats {
 
     const int32_t context = static_cast<int32_t>(order) - 1, oldest = history.length - span;
     const uint32_t bits = tile.encode(-kInfinity);
-    int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
     const auto may_ban = [&](int32_t token) {
-      return token != banned && tile.contains(token) && !(exempt_count > 0 && exempted.has(token));
+      return tile.contains(token) && !(exempt_count > 0 && exempted.has(token));
     };
     with_scan<Team>(history, [&](auto scan) {
-      if (context > kLongestDirectMatch) [[unlikely]] {
-        return scan.for_each_long_match(oldest + context, context, [&](int32_t i, int32_t matched) {
-          if (matched == context && may_ban(scan[i])) tile.store(scan[i], bits);
-        });
-      }
-      const auto last = scan.ids[scan.length - 1];
-      const int back = context > 0;
-      const auto may_repeat = [&](const auto* id) {
-        return ((id[-back] == last) | !back) & (*id != banned);
-      };
-      scan.for_each(oldest + context, may_repeat, [&](int32_t i, int32_t token) {
-        if (!may_ban(token) || scan.suffix_match(i, context) < context) return;
-        tile.store(token, bits);
-        banned = token;
-      });
+      scan.for_each_repeat(oldest, context, may_ban,
+                           [&](int32_t token) { tile.store(token, bits); });
     });
   }
 };
 
 struct ApplyPenalties {
-  static constexpr float kLeastRepetition = 0x1p-126f;
-  static constexpr float kLargestPenalty = 0x1.fffffep127f;
-
   Floats repetition, presence, frequency;
   Ints output_starts;
 
@@ -136,13 +120,7 @@ struct ApplyPenalties {
           with_scan<Team>(history, [&](auto scan) { scan.for_each(0, in_part, count); });
           flush();
         },
-        [&](float logit, uint32_t count) {
-          // The sign is a coin toss, so it selects by bits: a branch would be mispredicted.
-          const uint32_t positive = 0u - (logit > 0);
-          logit = bit_cast<float>((bit_cast<uint32_t>(logit / divisor) & positive) |
-                                  (bit_cast<uint32_t>(logit * divisor) & ~positive));
-          return count > 0 ? logit - (each * static_cast<float>(count) + flat) : logit;
-        });
+        [&](float logit, uint32_t count) { return penalize(logit, count, divisor, flat, each); });
   }
 };
 

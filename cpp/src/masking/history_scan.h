@@ -108,6 +108,29 @@ struct HistoryScan {
       }
     }
   }
+
+  /// Calls `ban(token)` for each token that passes `may_ban`, and that has followed the last
+  /// `context` tokens before, from column `oldest` on.
+  template <class MayBan, class Ban>
+  NGRAMOPS_TEAM void for_each_repeat(int32_t oldest, int32_t context, const MayBan& may_ban,
+                                     const Ban& ban) const {
+    if (context > kLongestDirectMatch) [[unlikely]] {
+      return for_each_long_match(oldest + context, context, [&](int32_t i, int32_t matched) {
+        if (matched == context && may_ban((*this)[i])) ban((*this)[i]);
+      });
+    }
+    int32_t banned = -1;  // A loop repeats its tokens, and each needs matching only once.
+    const auto last = ids[length - 1];
+    const int back = context > 0;
+    const auto may_repeat = [&](const Id* id) {
+      return ((id[-back] == last) | !back) & (*id != banned);
+    };
+    for_each(oldest + context, may_repeat, [&](int32_t i, int32_t token) {
+      if (token == banned || !may_ban(token) || suffix_match(i, context) < context) return;
+      ban(token);
+      banned = token;
+    });
+  }
 };
 
 /// Calls `body` with the history as a HistoryScan.

@@ -1,5 +1,6 @@
 #include "core/checks/value_checks.h"
 #include "masking/args.h"
+#include "masking/bitmask.h"
 #include "masking/trie_tables.h"
 
 namespace ngramops {
@@ -73,6 +74,13 @@ class HistoryCall : public Checker {
 
 }  // namespace
 
+BitmaskView detail::check_bitmask(Checker& check, const ConstTensorView& bitmask,
+                                  const char* rows_name,
+                                  const std::optional<ConstTensorView>& rows) {
+  check.input("bitmask", bitmask, {DType::kInt32, DType::kUInt32}, {"masks", "words"});
+  return {as_matrix(bitmask), check.row_indices(rows_name, rows, "bitmask", check.size("masks"))};
+}
+
 void mask_continuations(const ConstTensorView& logits, const TokenTrie& trie,
                         const History& history, const PerRow<int64_t>& groups,
                         const MaskOptions& options, const TensorView& out, const Context& context) {
@@ -118,12 +126,25 @@ void ban_repeats(const ConstTensorView& logits, const History& history,
 void apply_penalties(const ConstTensorView& logits, const History& history,
                      const Penalties& penalties, const TensorView& out, const Context& context) {
   HistoryCall call("apply_penalties", logits, history, out, context);
-  constexpr float kLargest = ApplyPenalties::kLargestPenalty;
-  call.edit(ApplyPenalties{
-      call.per_row("repetition", penalties.repetition, ApplyPenalties::kLeastRepetition, kLargest),
-      call.per_row("presence", penalties.presence, -kLargest, kLargest),
-      call.per_row("frequency", penalties.frequency, -kLargest, kLargest),
-      call.per_row("output_starts", penalties.output_starts, 0)});
+  constexpr float kLargest = kLargestPenalty;
+  call.edit(
+      ApplyPenalties{call.per_row("repetition", penalties.repetition, kLeastRepetition, kLargest),
+                     call.per_row("presence", penalties.presence, -kLargest, kLargest),
+                     call.per_row("frequency", penalties.frequency, -kLargest, kLargest),
+                     call.per_row("output_starts", penalties.output_starts, 0)});
+}
+
+void apply_bitmask(const ConstTensorView& logits, const ConstTensorView& bitmask,
+                   const std::optional<ConstTensorView>& rows, const TensorView& out,
+                   const Context& context) {
+  Checker check("apply_bitmask", context);
+  check.input("logits", logits, kFloatTypes, {"batch", "vocab"});
+  check.require_range("the vocabulary of logits", check.size("vocab"), 0, kMaxTile);
+  check.output("out", out, logits.dtype, {"batch", "vocab"}, {&logits});
+  const BitmaskArgs args{check_bitmask(check, bitmask, "rows", rows), as_matrix(logits),
+                         as_matrix(out), check.fault_log()};
+  check_values(check, args.in.rows, args);
+  if (out.size() > 0) dispatch(check, args);
 }
 
 void find_phrases(const TokenTrie& trie, const History& history, const PerRow<int64_t>& groups,

@@ -59,7 +59,7 @@ struct SampleArgs {
     }
     const float p = clamp_to(given_p, 0.0f, 1.0f), least = clamp_to(given_least, 0.0f, 1.0f);
     const float t = clamp_to(given_t, 0.0f, FilterArgs::kMaxTemperature);
-    const float factor = steps ? kLog2E : min_of(kLog2E / t, 3e38f);
+    const float factor = steps ? kLog2E : factor_at(t);
     const bool strict = log.enabled();
     const bool valid = strict ? (t == given_t) & (p == given_p) & (least == given_least)
                               : (t == t) & (p == p) & (least == least);

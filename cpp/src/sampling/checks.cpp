@@ -21,19 +21,6 @@ bool is_greedy(const SampleArgs& args) {
          (is_zero(args.filters.temperature) || is_zero(args.filters.top_p) || top_one);
 }
 
-/// From the kernel, so that forked children do not repeat each other.
-int64_t fresh_seed(const Checker& check) {
-  if (check.capturing()) {
-    check.fail(
-        "a captured graph would replay one draw; pass uniform, or a seed and an offset array");
-  }
-  int64_t seed = 0;
-  if (getentropy(&seed, sizeof seed) != 0) {
-    check.fail<std::runtime_error>("the system gave no random seed; pass seed or uniform");
-  }
-  return seed;
-}
-
 template <class View>
 void check_field(Checker& check, const char* name, const std::optional<TensorView>& array,
                  DType dtype, const char* columns, bool written, View& view) {
@@ -50,6 +37,18 @@ void check_field(Checker& check, const char* name, const std::optional<TensorVie
 
 }  // namespace
 
+int64_t fresh_seed(const Checker& check) {
+  if (check.capturing()) {
+    check.fail(
+        "a captured graph would replay one draw; pass uniform, or a seed and an offset array");
+  }
+  int64_t seed = 0;
+  if (getentropy(&seed, sizeof seed) != 0) {
+    check.fail<std::runtime_error>("the system gave no random seed; pass seed or uniform");
+  }
+  return seed;
+}
+
 Matrix check_scores(Checker& check, const char* name, const ConstTensorView& scores) {
   check.input(name, scores, kFloatTypes, {"batch", "vocab"});
   if (check.size("vocab") > kMaxSamplingVocab) {
@@ -57,6 +56,13 @@ Matrix check_scores(Checker& check, const char* name, const ConstTensorView& sco
                check.size("vocab"));
   }
   return as_matrix(scores);
+}
+
+Matrix check_token_rows(Checker& check, const char* name, const ConstTensorView& tokens,
+                        const char* columns) {
+  check.input(name, tokens, kIndexTypes,
+              tokens.ndim > 1 ? Shape{"batch", columns} : Shape{"batch"});
+  return as_matrix(tokens);
 }
 
 RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args) {
@@ -78,6 +84,17 @@ RandomView check_randomness(Checker& check, const Randomness& randomness, const 
     view.seeds = Ints::constant(fresh_seed(check));
   }
   return view;
+}
+
+ScoreOutputs check_score_outputs(Checker& check, const Shape& shape, const TensorView& log_probs,
+                                 const TensorView& ranks, const TensorView& top_tokens,
+                                 const TensorView& top_log_probs) {
+  check.output("out.log_probs", log_probs, DType::kFloat32, shape);
+  check.output("out.ranks", ranks, kIndexTypes, shape);
+  check.output("out.top_tokens", top_tokens, kIndexTypes, {"batch", "top"});
+  check.output("out.top_log_probs", top_log_probs, DType::kFloat32, {"batch", "top"});
+  check.require_range("top", check.size("top"), 0, kMaxTopTokens);
+  return {as_matrix(log_probs), as_matrix(ranks), as_matrix(top_tokens), as_matrix(top_log_probs)};
 }
 
 StateView check_state(Checker& check, const DecodeState& state, StateOps op) {

@@ -1,5 +1,6 @@
-#include "core/dispatch.h"
+#include "core/checks/value_checks.h"
 #include "sampling/checks.h"
+#include "sampling/scores/args.h"
 
 namespace ngramops {
 
@@ -51,6 +52,21 @@ void filter_logits(const ConstTensorView& logits, const SamplingParams& params,
   args.out.kept_logits = as_matrix(out);
   check_sample_values(check, args);
   if (out.size() > 0) dispatch(check, args);
+}
+
+void score_tokens(const ConstTensorView& logits, const ConstTensorView& tokens,
+                  const PerRow<float>& temperature, const Scores& out, const Context& context) {
+  Checker check("score_tokens", context);
+  ScoreArgs args{check_scores(check, "logits", logits),
+                 check_token_rows(check, "tokens", tokens, "m"),
+                 check.per_row("temperature", temperature, 0, FilterArgs::kMaxTemperature)};
+  check.require_range("the number of tokens a row", args.tokens.width, 0, ScoreArgs::kMaxTokens);
+  args.out = check_score_outputs(check, Shape::of(tokens), out.log_probs, out.ranks, out.top_tokens,
+                                 out.top_log_probs);
+  args.entropy = check.float32_output("out.entropy", out.entropy, "batch");
+  args.log = check.fault_log();
+  check_values(check, args.in.rows, args, 5.0 + args.tokens.width);
+  if (args.in.rows > 0) dispatch(check, args);
 }
 
 }  // namespace ngramops

@@ -3,6 +3,7 @@
 
 #include "core/checks/faults.h"
 #include "core/views.h"
+#include "sampling/softmax.h"
 #include "selection/search.h"
 
 namespace ngramops::detail {
@@ -80,6 +81,7 @@ struct SampleResult {
   float log_prob = kNaN, kept_log_prob = kNaN;
   bool keeps_any = false;
   SortKey last_kept = 0;  ///< Exact only for Goal::kKeptSet.
+  Softmax kept{};         ///< What the token was drawn from, for Goal::kTokenAndLogProbs.
 };
 
 template <class Row>

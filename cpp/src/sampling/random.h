@@ -24,6 +24,11 @@ NGRAMOPS_HOST_DEVICE uint32_t philox(uint64_t seed, uint64_t offset, uint32_t ro
   return a;
 }
 
+NGRAMOPS_HOST_DEVICE Fraction seeded_draw(uint64_t seed, uint64_t offset, uint32_t row,
+                                          uint32_t substream) {
+  return {(philox(seed, offset, row, substream) + uint64_t{1}) << 31};
+}
+
 struct RandomView {
   bool seeded = false;
   uint32_t substream = 0;
@@ -39,7 +44,7 @@ struct RandomView {
       return (strict ? given : u) == u ? Fraction::of(u) : Fraction{RowParams::kNoDraw};
     }
     const auto row = static_cast<uint32_t>(seeds.is_array() ? 0 : place);
-    return {(philox(seeds[b], offset, row, substream + request_count) + uint64_t{1}) << 31};
+    return seeded_draw(seeds[b], offset, row, substream + request_count);
   }
 };
 

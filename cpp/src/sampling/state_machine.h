@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "sampling/cut_then_draw.h"
-#include "sampling/logarithm.h"
 #include "selection/bins.h"
 
 namespace ngramops::detail {
@@ -90,10 +89,9 @@ class SamplingStateMachine {
     if (step_ == kNoToken) return {.value = best_};
     SampleResult made = token_at(row, sort_key);
     if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]] {
-      const double gap = made.value == best_ ? 0 : static_cast<double>(made.value) - best_;
-      made.log_prob = static_cast<float>(gap - natural_log(total_in_best_));
-      made.kept_log_prob =
-          static_cast<float>(gap / params.temperature - natural_log(kept_in_best_));
+      made.kept = {best_, params.temperature, kept_in_best_};
+      made.log_prob = Softmax{best_, 1, total_in_best_}.log_prob(made.value);
+      made.kept_log_prob = made.kept.log_prob(made.value);
     }
     return made;
   }
@@ -230,10 +228,6 @@ class SamplingStateMachine {
   template <class Row>
   NGRAMOPS_TEAM auto bins_of(const Row& row) const {
     return Bins{row.codec(), binning_, histogram_range_};
-  }
-
-  NGRAMOPS_HOST_DEVICE static float ratio_of(Weight a, Weight b) {
-    return static_cast<float>(a) / static_cast<float>(b);
   }
 
   Search search_{};

@@ -146,7 +146,7 @@ class Checker {
     Footprint footprint;
     bool written;
   };
-  static constexpr int kMaxBindings = 8;
+  static constexpr int kMaxBindings = 12;
   static constexpr int kMaxArguments = 32;
 
   void check_array(const char* name, const ConstTensorView& view, TypeSet types, const Shape& shape,

@@ -19,6 +19,10 @@ void throw_fault(const char* op, const Fault& fault, const char* remark) {
   if (kind == Kind::kInteger) {
     fail(op, argument, "[", place, "] must be at least ", low, ", got ", value, remark);
   }
+  if (kind == Kind::kRepeated) {
+    fail<std::out_of_range>(op, argument, "[", place, "] must differ from every other entry, got ",
+                            value, " twice", remark);
+  }
   const bool below = value < low;
   const char* reason = kind == Kind::kPosition && !below ? " to leave room for the new tokens" : "";
   fail<std::out_of_range>(op, argument, "[", place, "] must be at ", below ? "least " : "most ",

@@ -12,6 +12,7 @@ struct Fault {
     kNone,
     kIndex,
     kPosition,  ///< An index whose upper limit leaves room for new tokens.
+    kRepeated,  ///< An index that another entry has too.
     kInteger,
     kReal,           ///< The value and the limits of these two are the bits of floats.
     kProbabilities,  ///< The value is the largest of row `place`.

@@ -18,6 +18,7 @@ struct SerialTeam {
 
   /// Over all members, which must all call it.
   static uint64_t min(uint64_t value) { return value; }
+  static bool any(bool flag) { return flag; }
   static uint32_t sum(uint32_t value) { return value; }
   /// The sum over lower ranks. Sets `total` to the sum over all.
   static uint64_t exclusive_sum(uint64_t value, uint64_t& total) {

@@ -1,6 +1,7 @@
 // The runtime of a CPU-only build: whatever needs a GPU says how to get a CUDA build.
 #include "core/checks/errors.h"
 #include "core/gpu/memory.h"
+#include "core/gpu/staging.h"
 
 namespace ngramops {
 namespace detail::cuda {
@@ -23,8 +24,10 @@ const void* map_pinned(Stream stream, const void*) { refuse(stream.op); }
 void wait_for(Stream stream, void*) { refuse(stream.op); }
 
 Memory::Memory(const char* op, int, size_t, std::shared_ptr<const void>) { refuse(op); }
+StagingBuffer::StagingBuffer(Stream stream, size_t) { refuse(stream.op); }
 
 // No such object can exist.
+StagingBuffer::~StagingBuffer() = default;
 Memory::~Memory() = default;
 void Memory::begin_use(Stream) const {}
 void Memory::end_use(Stream) const {}

@@ -16,6 +16,8 @@ struct BlockTeam {
     return reduce(value, ~uint64_t{0}, [](uint64_t x) { return warp_min(x); });
   }
 
+  __device__ static bool any(bool flag) { return __syncthreads_or(flag); }
+
   __device__ static uint32_t sum(uint32_t value) {
     return reduce(value, 0u, [](uint32_t x) { return warp_sum(x); });
   }

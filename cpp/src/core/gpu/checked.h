@@ -57,6 +57,13 @@ inline Event make_event(const char* op) {
   return Event(event);
 }
 
+/// Needs a RelaxedCapture.
+inline bool has_completed(const char* op, const Event& event) {
+  const cudaError_t status = cudaEventQuery(event.get());
+  if (status != cudaErrorNotReady) check(op, status);
+  return status == cudaSuccess;
+}
+
 /// A value for each GPU, made at its first use, so that no other GPU gets a context. It is never
 /// destroyed, because CUDA may shut down first.
 template <class T>

@@ -24,6 +24,9 @@ NGRAMOPS_PTX(float, approximate_reciprocal, float, "rcp.approx.ftz.f32 %0, %1;",
 /// `x & 0x7fffff | 0x800000`, which the compiler would make two instructions.
 NGRAMOPS_PTX(uint32_t, significand, uint32_t, "lop3.b32 %0, %1, 0x7fffff, 0x800000, 0xea;", "=r",
              "r")
+/// Each half of the result is filled with the top bit of one byte: of bytes 0 and 1, or 2 and 3.
+NGRAMOPS_PTX(uint32_t, low_byte_signs, uint32_t, "prmt.b32 %0, %1, 0, 0x9988;", "=r", "r")
+NGRAMOPS_PTX(uint32_t, high_byte_signs, uint32_t, "prmt.b32 %0, %1, 0, 0xbbaa;", "=r", "r")
 #undef NGRAMOPS_PTX
 
 /// The maximum of each float of type `T` in the two words; NaN if either is.

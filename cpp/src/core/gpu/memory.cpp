@@ -38,13 +38,6 @@ const Pool& pool_of(const char* op, int device) {
   });
 }
 
-/// Needs a RelaxedCapture.
-bool has_completed(const char* op, const Event& event) {
-  const cudaError_t status = cudaEventQuery(event.get());
-  if (status != cudaErrorNotReady) check(op, status);
-  return status == cudaSuccess;
-}
-
 }  // namespace
 
 struct Memory::Allocation {

@@ -1,3 +1,5 @@
+#include "sampling/cpu/sample.h"
+
 #include <algorithm>
 
 #include "core/cpu/thread_pool.h"
@@ -6,26 +8,6 @@
 
 namespace ngramops::detail {
 namespace {
-
-SampleResult sample_row(CpuRow& row, const void* scores, const RowParams& params) {
-  const bool estimates = may_draw_by_estimate(params);
-  const RowStats stats = row.first_pass(scores, params.first_pass_plan(), estimates);
-  if (estimates) {
-    if (const auto result = draw_by_estimate(row, params, stats.best)) return *result;
-  }
-  SamplingStateMachine machine(row, params, stats);
-  SearchResult found{};
-  if (!params.starts_with_top_k()) machine.advance(row, params, found);
-  for (; machine.task() != SamplingStateMachine::Task::kNone; machine.advance(row, params, found)) {
-    if (machine.task() == SamplingStateMachine::Task::kBuildHistogram) {
-      row.build_histogram(machine.binning(), machine.histogram_range());
-      continue;
-    }
-    found = row.locate(machine.binning(), machine.search());
-    if (machine.is_drawing()) return machine.result(row, params, found.sort_key);
-  }
-  return machine.result(row, params, machine.last());
-}
 
 template <class T>
 void write_kept(const CpuRow& row, const SampleResult& result, const T* in, T* out, int64_t width) {
@@ -48,6 +30,26 @@ void write_kept(const CpuRow& row, const SampleResult& result, const T* in, T* o
 }
 
 }  // namespace
+
+SampleResult sample_row(CpuRow& row, const void* scores, const RowParams& params) {
+  const bool estimates = may_draw_by_estimate(params);
+  const RowStats stats = row.first_pass(scores, params.first_pass_plan(), estimates);
+  if (estimates) {
+    if (const auto result = draw_by_estimate(row, params, stats.best)) return *result;
+  }
+  SamplingStateMachine machine(row, params, stats);
+  SearchResult found{};
+  if (!params.starts_with_top_k()) machine.advance(row, params, found);
+  for (; machine.task() != SamplingStateMachine::Task::kNone; machine.advance(row, params, found)) {
+    if (machine.task() == SamplingStateMachine::Task::kBuildHistogram) {
+      row.build_histogram(machine.binning(), machine.histogram_range());
+      continue;
+    }
+    found = row.locate(machine.binning(), machine.search());
+    if (machine.is_drawing()) return machine.result(row, params, found.sort_key);
+  }
+  return machine.result(row, params, machine.last());
+}
 
 void run_cpu(const SampleArgs& args) {
   const Matrix& in = args.in;

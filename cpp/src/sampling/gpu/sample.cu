@@ -1,67 +1,17 @@
 #include "core/checks/value_checks.h"
 #include "core/gpu/for_each.cuh"
 #include "sampling/args.h"
-#include "sampling/gpu/top_p_fast_path.cuh"
+#include "sampling/gpu/sample_row.cuh"
 #include "sampling/gpu/write_kept.cuh"
-#include "selection/gpu/launch.cuh"
 
 namespace ngramops::detail {
 namespace {
 
 using namespace cuda;
-using Task = SamplingStateMachine::Task;
 
 struct SampleLaunch : SampleArgs {
   int redraw_odds_log2;  ///< See TopPFastPath::plan.
 };
-
-struct SampleMemory {
-  RowJob job;
-  FirstPassPlan plan;
-  TopPFastPath fast_path;
-  /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
-  /// The first gives its search to `locate`.
-  alignas(kSearchAlignment) uint64_t machines[kWarpSize][sizeof(SamplingStateMachine) / 8 | 1];
-
-  __device__ static SampleMemory& get() {
-    __shared__ SampleMemory memory;
-    return memory;
-  }
-  __device__ static SamplingStateMachine& machine(int lane = 0) {
-    return reinterpret_cast<SamplingStateMachine&>(get().machines[lane]);
-  }
-};
-static_assert(sizeof(SampleMemory) <= kOwnStaticBytes);
-
-/// The first warp of each block makes the decisions, while the others wait.
-template <class Row>
-__device__ __noinline__ void advance_machine() {
-  Row row;
-  const RowParams params = SampleMemory::get().job.params;
-  SampleMemory::machine(lane_id()).advance(row, params, SelectionMemory::get().search.found());
-}
-
-/// Carries out the machine's tasks, all but a last kOnlyMatch. Without that one, it returns the
-/// chosen sort key.
-template <class Row>
-__device__ SortKey run_tasks() {
-  const SamplingStateMachine& machine = SampleMemory::machine();
-  for (bool advanced = SampleMemory::get().job.params.starts_with_top_k();; advanced = false) {
-    if (!advanced) {
-      if (warp_id() == 0) advance_machine<Row>();
-      __syncthreads();
-    }
-    if (machine.task() == Task::kBuildHistogram) {
-      Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
-    } else if (machine.task() == Task::kLocate) {
-      const bool draws = machine.is_drawing();  // Read before the first warp can change it.
-      const SearchResult& found = Row::locate(machine.binning(), machine.search());
-      if (draws) return found.sort_key;
-    } else {
-      return machine.last();
-    }
-  }
-}
 
 __device__ bool is_first() { return threadIdx.x == 0 && cluster_rank() == 0; }
 
@@ -124,16 +74,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     const auto top = row.template scan<kOneBlockPerSm>(plan, [&] {
       if (loads_params) args.draw(b, job);
     });
-    row.reduce(
-        plan, top,
-        [&](const RowStats& stats) {
-          const SamplingStateMachine first(row, job.params, stats);
-          SampleMemory::machine(lane_id()) = first;
-          if (lane_id() == 0) fast_path.enable(first.starts_by_weight(), stats.best);
-        },
-        [&](const Binning& binning) {
-          fast_path.plan<Row>(job.params, binning, launch.args.redraw_odds_log2);
-        });
+    plan_tasks<Row>(plan, top, launch.args.redraw_odds_log2);
     // While the last two warps decide.
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
     if (kOneBlockPerSm && !Source::kTagged && job.params.is_top_p_only()) row.warm_cache();
@@ -144,9 +85,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     cluster_arrive();
     finishes = is_first();
     if (machine.task() == Task::kOnlyMatch) {
-      const KeyRange range = machine.search().range;
-      sort_key = row.find_only_match(machine.binning(), machine.search().bin,
-                                     row.codec().values(range), range.last);
+      sort_key = find_only_match<Row>();
       finishes = sort_key != kMaxSortKey;
     }
     if (finishes || args.goal == Goal::kKeptSet) result = machine.result(row, job.params, sort_key);
@@ -169,9 +108,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
 void run_cuda(const SampleArgs& given, Stream stream) {
   const Matrix& in = given.in;
   const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, given.probabilities);
-  // Rows that run side by side all wait for the slowest; rows that follow each other average out.
-  const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
-  const SampleLaunch args{given, in.rows <= 2 * resident ? bit_width(in.rows) : 3};
+  const SampleLaunch args{given, plan_redraw_odds(stream, in.rows)};
   if (grid.tagged_steps > 0) {
     constexpr auto kTagged = sample_kernel<TaggedRow, true>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);

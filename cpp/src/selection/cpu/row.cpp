@@ -127,6 +127,11 @@ BinHit CpuRow::find_bin(const Binning& binning, Weight target) const {
   }
 }
 
+int64_t CpuRow::count_before(uint32_t position) const {
+  return with_simd_level(
+      [&](auto level) { return SelectionKernels<level>::count_before(values_, width_, position); });
+}
+
 SearchResult CpuRow::locate(const Binning& binning, const Search& search) {
   std::span<SortKey> sort_keys = members(search.range, search.next);
   if (search.sorts()) {

@@ -35,6 +35,11 @@ class CpuRow {
   }
   SearchResult locate(const Binning& binning, const Search& search);
 
+  /// The sum of a bin's mantissas.
+  uint64_t mantissas(uint32_t bin) const { return bins_[bin]; }
+  /// How many elements rank before the one at that position.
+  int64_t count_before(uint32_t position) const;
+
   SortedTopK& sorted_top_k() { return sorted_top_k_; }
 
   /// The sort keys in the range, in no order. They last until the next call.

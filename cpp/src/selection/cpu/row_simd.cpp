@@ -163,6 +163,16 @@ int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, con
 }
 
 template <SimdLevel Level>
+int64_t SelectionKernels<Level>::count_before(const float* values, int64_t count,
+                                              int64_t position) {
+  const float value = values[position];
+  int32_t before = 0;
+  for (int64_t i = 0; i < position; ++i) before += values[i] >= value;
+  for (int64_t i = position; i < count; ++i) before += values[i] > value;
+  return before;
+}
+
+template <SimdLevel Level>
 void SelectionKernels<Level>::sort(const SortKey* sort_keys, int64_t count, int64_t wanted,
                                    SortKey* sorted) {
   for (int64_t i = 0; i < count; ++i) {

@@ -39,6 +39,9 @@ struct SelectionKernels {
   static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
                          ValueRange b, uint32_t* positions);
 
+  /// How many of the values, none of them NaN, rank before the one at `position`.
+  static int64_t count_before(const float* values, int64_t count, int64_t position);
+
   /// Writes the least `wanted` of a few distinct sort keys, in order.
   static void sort(const SortKey* sort_keys, int64_t count, int64_t wanted, SortKey* sorted);
 

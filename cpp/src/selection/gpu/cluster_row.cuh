@@ -18,11 +18,15 @@ class ClusterRow : public FirstPass<Source> {
   using Slice = ThreadSlice<Source>;
   using Value = typename Source::Value;
 
-  /// A barrier must follow.
-  __device__ static void init(const Source& row, bool prefers_last, const SliceGrid& grid) {
-    // A hint may come before the prior kernel has ended: L2 also sees what that one writes later.
+  /// A hint may come before the prior kernel has ended: L2 also sees what that one writes later.
+  __device__ static void prefetch_start(const Source& row) {
     constexpr uint32_t kAhead = 2 * kSelectThreads * Slice::ChunkT::kSize;
     if (cuda::warp_id() == 0) row.prefetch(cuda::cluster_rank() * kAhead, kAhead);
+  }
+
+  /// A barrier must follow.
+  __device__ static void init(const Source& row, bool prefers_last, const SliceGrid& grid) {
+    prefetch_start(row);
     memory().search.clear();
     if (threadIdx.x != kSelectThreads - 1) return;
     Slice::init(row, prefers_last, grid, sizeof(SelectionMemory));

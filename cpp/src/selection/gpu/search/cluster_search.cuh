@@ -70,6 +70,11 @@ class ClusterSearch {
   template <class Slice>
   __device__ bool try_to_finish(const Binning& binning, const Search& search, bool whole,
                                 const uint32_t& best_key) {
+    if constexpr (Slice::kEdited) {  // Edits have no order, so ties among them are better listed.
+      const KeyRange range = state_of(search, whole).range;
+      if (Slice().codec.one_value(range) && !list.contains(range) && may_fit(search, whole))
+        list.gather<Slice>(range, whole ? search.next : KeyRange{});
+    }
     if (const SearchState at = state_of(search, whole); !list.contains(at.range)) {
       const auto codec = Slice().codec;
       // Of a range's values only the row's best is known to occur, and it may be what crowds it.

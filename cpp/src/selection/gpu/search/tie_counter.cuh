@@ -121,6 +121,9 @@ class TieCounter {
       if (count > 0) atomicAdd(own_ + (first >> ties.shift), count);
     };
     ties.slice.for_each_chunk([&](float top) { return !(top < ties.value); }, count_chunk);
+    ties.slice.for_each_edit(ties.value, [&](auto value, uint32_t position) {
+      if (to_float(value) == ties.value) atomicAdd(own_ + (position >> ties.shift), 1);
+    });
     cuda::cluster_sync();
     if (threadIdx.x == 0) counted_ = ties.key;
   }
@@ -136,6 +139,7 @@ class TieCounter {
     for (uint32_t span = part << ties.shift; span < end && before < last;
          span += ChunkT::kWarpSpan) {
       uint32_t start = span + cuda::lane_id() * ChunkT::kPerPack, bits = ties.in_chunk(start);
+      if constexpr (Slice::kEdited) bits |= ties.slice.row.equal_edits(span, ties.value);
       NGRAMOPS_NO_UNROLL
       for (int pack = 0; pack < ChunkT::kPacks && before < last; ++pack) {
         uint32_t mine = bits & ((1 << ChunkT::kPerPack) - 1);

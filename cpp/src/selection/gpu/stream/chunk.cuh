@@ -116,6 +116,22 @@ struct Chunk {
     return bit % kWords * kPerWord + bit / kWords;
   }
 
+  /// Stores -inf over the elements of pack `p` whose bits are set. Higher bits are ignored. `p`
+  /// must be known at compile time.
+  __device__ void mask_pack(int p, uint32_t bits) {
+#pragma unroll
+    for (int w = 0; w < 4; ++w) {
+      uint32_t& word = words[4 * p + w];
+      if constexpr (kPerWord == 1) {
+        if (bits >> w & 1) word = kMasked;
+      } else {
+        const uint32_t signs = (bits >> w / 2 * 4 & 15) * 0x10204080;  // One bit to each byte.
+        const uint32_t masked = w % 2 ? cuda::high_byte_signs(signs) : cuda::low_byte_signs(signs);
+        word = (word & ~masked) | (kMasked & masked);
+      }
+    }
+  }
+
   /// Stores -inf over the elements that rank after `last`. `first` is the chunk's position.
   template <class Value>
   __device__ void mask_after(uint32_t first, const KeyCodec<Value>& codec, SortKey last) {

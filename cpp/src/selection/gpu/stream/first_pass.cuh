@@ -36,7 +36,8 @@ class FirstPass {
           to_float(value_of_key<Value>(cuda::warp_min(key_of(Source::as_value(sample.max(4))))));
       binning = Binning::around(sample_max > -kInfinity ? sample_max : 0, plan.factor, false);
     }
-    const uint32_t max_logits = guesses ? slice.max_steps() * kSelectThreads * ChunkT::kSize : 0;
+    uint32_t max_logits = guesses ? slice.max_steps() * kSelectThreads * ChunkT::kSize : 0;
+    if constexpr (Source::kEdited) max_logits += guesses ? Source::edit_count() : 0;
     const bool bins_row = plan.factor > 0 && binning.kind != ScoreKind::kLargeLogits &&
                           max_logits <= OverflowCheck::kMaxLogits;
     if (!bins_row) binning.factor = 0;
@@ -45,11 +46,19 @@ class FirstPass {
       memory().may_carry = max_logits > OverflowCheck::kMinToOverflow;
     }
     const bool probabilities = Source::kTagged || plan.probabilities;
-    return Slice::end_scan(
+    const Value top = Slice::end_scan(
         !bins_row ? slice.template scan<kOneBlockPerSm>(first, [](const ChunkT&, bool) {})
         : probabilities
             ? scan_and_add<kOneBlockPerSm, ScoreKind::kProbabilities>(slice, first, binning)
             : scan_and_add<kOneBlockPerSm, ScoreKind::kLogits>(slice, first, binning));
+    if constexpr (Source::kEdited) {
+      return max_or_nan(top, Slice().row.scan_edits([&](float value) {
+        if (binning.factor != 0)
+          histogram().add(binning.bin_of<ScoreKind::kLogits>(value, cuda::lane_id()));
+      }));
+    } else {
+      return top;
+    }
   }
 
   /// The last warp of each block passes the RowStats to `use`. The one before passes the binning to
@@ -64,8 +73,9 @@ class FirstPass {
       const bool may_carry = memory().may_carry;
       histogram().sum_octaves();
       if (may_carry) {
-        const int32_t surplus =
-            cuda::warp_sum(histogram().surplus(Slice().steps() * ChunkT::kSize));
+        uint32_t added = Slice().steps() * ChunkT::kSize;
+        if constexpr (Source::kEdited) added += Source::own_edit_count();
+        const int32_t surplus = cuda::warp_sum(histogram().surplus(added));
         if (cuda::lane_id() == 0) atomicAdd(&memory().report.surplus, surplus);
       }
     }

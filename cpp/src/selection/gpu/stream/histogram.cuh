@@ -115,6 +115,18 @@ class ClusterHistogram {
 
   __device__ Weight total() const { return octave_prefixes_[kOctaves]; }
   __device__ int blocks() const { return blocks_; }
+  __device__ const uint32_t* multipliers() const { return multipliers_; }
+
+  /// The sum of a bin's mantissas, over all the parts.
+  __device__ uint64_t mantissas(uint32_t bin) const {
+    uint64_t sum = 0;
+    cuda::load_from_blocks(blocks_, sums_[bin], [&](uint32_t part) { sum += part; });
+    if (carried_ != 0) [[unlikely]] {
+      cuda::load_from_blocks(blocks_, carries_[bin / 2],
+                             [&](uint32_t both) { sum += joined(bin, 0, both); });
+    }
+    return sum;
+  }
 
   /// For one warp, each half of which takes a target from 1 to the total. The result lasts until
   /// the next call.

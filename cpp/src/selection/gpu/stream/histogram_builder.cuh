@@ -72,6 +72,10 @@ class HistogramBuilder {
           : histogram().template add<ScoreKind::kLargeLogits>(chunk, false, binning);
     };
     slice.for_each_chunk([&](float top) { return top >= least; }, add);
+    slice.for_each_edit(least, [&](Value value, uint32_t position) {
+      if (slice.codec.encode(value, position) <= limit)
+        histogram().add(binning.bin_of(to_float(value)));
+    });
   }
 };
 

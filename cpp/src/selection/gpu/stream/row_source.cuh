@@ -2,6 +2,17 @@
 //
 // Its chunks hold the `Stored` type, so that 16-bit rows keep their packed comparisons. Elements
 // are ranked and weighed as the `Value` type, which is that type or float.
+//
+// A source that is `kEdited` shows some elements as -inf, and lists their real values apart. Each
+// edit belongs to one thread of the cluster. Such a source has these members too:
+//
+//   edit_count(), own_edit_count()  of the row, and of this thread
+//   scan_edits(use)                 the first pass: `use(value)` for each of this thread's, of
+//   which
+//                                   it returns the maximum
+//   for_each_edit(least, sink)      later: `sink(value, position)` for those that reach `least`
+//   equal_edits(span, value)        for a warp: as `Chunk::equal`, for its chunks from that
+//   position
 #pragma once
 
 #include "selection/gpu/stream/chunk.cuh"
@@ -16,6 +27,7 @@ struct MemoryRow {
   using Value = T;
   using ChunkT = Chunk<T>;
   static constexpr bool kTagged = kKeepsTags;  ///< The first pass keeps its ChunkTags.
+  static constexpr bool kEdited = false;
 
   const T* base;
   int64_t element_step;  ///< Any other than 1 is read an element at a time.

@@ -8,13 +8,14 @@
 
 namespace ngramops::detail {
 
-/// Whole warps call `for_each_chunk`, `visit` and `visit_values`.
+/// Whole warps call `for_each_chunk`, `for_each_edit`, `visit` and `visit_values`.
 template <class Source>
 class ThreadSlice {
  public:
   using Stored = typename Source::Stored;
   using Value = typename Source::Value;
   using ChunkT = Chunk<Stored>;
+  static constexpr bool kEdited = Source::kEdited;
 
   static constexpr int static_bytes() { return sizeof(Saved); }
 
@@ -128,6 +129,15 @@ class ThreadSlice {
       for_each_flagged(flag_steps(wanted, from), from, body);
   }
 
+  /// Calls `sink(value, position)` for the elements that reach `least` and that no chunk shows.
+  template <class Sink>
+  __device__ void for_each_edit(float least, const Sink& sink) const {
+    if constexpr (kEdited) {
+      row.for_each_edit(least, sink);
+      cuda::warp_sync();
+    }
+  }
+
   /// Loads the chunks that reach `least`. Each must have a maximum of its own: storing that again
   /// changes nothing, but keeps ptxas from dropping the load.
   __device__ void read_again(float least) const {
@@ -156,6 +166,10 @@ class ThreadSlice {
       const SortKey sort_key = codec.encode(value, position);
       if (a.contains(sort_key) | b.contains(sort_key)) sink(value, position, 1);
     });
+    for_each_edit(min_of(codec.values(a).low, codec.values(b).low), [&](Value value, uint32_t at) {
+      const SortKey sort_key = codec.encode(value, at);
+      if (a.contains(sort_key) | b.contains(sort_key)) sink(value, at, 1);
+    });
   }
 
   /// Calls `sink(value, position)` for the elements of either range, whose bounds are exact as
@@ -170,12 +184,32 @@ class ThreadSlice {
       if (inside & (!Source::kTagged | a.contains(to_float(value)) | in_b)) sink(value, position);
     };
     for_each_hit(a, b, [](Value, uint32_t) { return false; }, read);
+    for_each_edit(min_of(a.low, b.low), [&](Value value, uint32_t position) {
+      if (a.contains(to_float(value)) | b.contains(to_float(value))) sink(value, position);
+    });
   }
 
   /// Bit `i` says whether element `i` of the chunk at `first` equals `value`, which is a Value.
   __device__ uint32_t equal_in_chunk(uint32_t first, float value) const {
     if (!std::is_same_v<Value, Stored> && to_float(from_float<Stored>(value)) != value) return 0;
     return row.load(first).equal(value);
+  }
+
+  /// How many of this thread's elements rank before the one with that value and position.
+  __device__ uint32_t count_before(float value, uint32_t position) const {
+    const auto precedes = [&](float other, uint32_t at) {
+      return (other > value) | ((other == value) & (at < position));
+    };
+    uint32_t count = 0;
+    for_each_chunk([&](float top) { return top >= value; },
+                   [&](uint32_t first, bool, Value) {
+                     const ChunkT chunk = row.load(first);
+#pragma unroll
+                     for (int i = 0; i < ChunkT::kSize; ++i)
+                       count += precedes(chunk[i], first + ChunkT::offset(i));
+                   });
+    for_each_edit(value, [&](Value other, uint32_t at) { count += precedes(to_float(other), at); });
+    return count - (value == -kInfinity && first_ == 0 ? row.begin : 0);  // Padding is -inf too.
   }
 
   /// Of a chunk whose elements are all equal.

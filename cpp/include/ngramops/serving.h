@@ -1,0 +1,119 @@
+// A server's whole sampling step: requests in slots, and one launch from logits to their tokens.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ngramops/sampling.h"
+#include "ngramops/state.h"
+
+namespace ngramops {
+
+/// One request's settings. Python calls it SamplingParams.
+struct RequestParams {
+  float temperature = 1;
+  int64_t top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  std::optional<uint64_t> seed{};  ///< By default, one from the operating system.
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  int64_t no_repeat_ngram_size = 0;
+  std::map<int64_t, float> logit_bias{};  ///< -inf bans the token.
+  std::optional<std::vector<int64_t>> allowed_token_ids{};
+  std::vector<std::vector<int64_t>> bad_words_ids{};
+  int64_t min_tokens = 0;
+  std::optional<int64_t> max_tokens{};
+  std::vector<int64_t> stop_token_ids{};
+  bool ignore_eos = false;
+  std::optional<int64_t> logprobs{};  ///< How many of the best tokens to list.
+
+  /// Throws for a value that no sampler takes. `Sampler::add` checks this too.
+  void check(const char* op = "SamplingParams") const;
+};
+
+enum class LogprobsMode {
+  kRaw,        ///< Under `softmax(logits)`.
+  kProcessed,  ///< Under the distribution that the token was drawn from.
+};
+
+struct SamplerOptions {
+  int64_t slots = 0;
+  int64_t vocab_size = 0;
+  int64_t max_len = 0;  ///< Of a prompt and its output together.
+  std::vector<int64_t> eos_token_ids{};
+  int64_t max_logprobs = 20;
+  LogprobsMode logprobs_mode = LogprobsMode::kRaw;
+  std::optional<int64_t> pool_bytes{};  ///< For the lists of all requests.
+
+  /// The size of `SamplerArrays::memory`. Throws for an option that is out of range.
+  int64_t memory_bytes() const;
+};
+
+/// All of a sampler's memory. The arrays are contiguous, and must outlast the work queued on them.
+/// The first four are for the caller to read.
+struct SamplerArrays {
+  TensorView tokens{};          ///< int32 `[slots, max_len]`, padded with -1
+  TensorView lengths{};         ///< int32 `[slots]`
+  TensorView prompt_lengths{};  ///< int32 `[slots]`
+  TensorView finished{};        ///< uint8 `[slots]`, of Finished flags
+  TensorView memory{};          ///< uint8 `[memory_bytes()]`, aligned to 16 bytes
+};
+
+/// Row `b` serves `slots[b]` from `logits[logits_rows[b]]`, under `bitmask[bitmask_rows[b]]`. Each
+/// defaults to `b`. A negative slot or logits row marks padding, and a negative mask bans nothing.
+struct StepInputs {
+  ConstTensorView logits{};
+  Slots slots{};
+  std::optional<ConstTensorView> logits_rows{}, bitmask{}, bitmask_rows{};
+};
+
+struct Step {
+  TensorView tokens{};                       ///< `[batch]`
+  TensorView finished{};                     ///< uint8 `[batch]`
+  TensorView log_probs{}, ranks{};           ///< `[batch]`
+  TensorView top_tokens{}, top_log_probs{};  ///< `[batch, max_logprobs]`
+};
+
+/// Every member is ordered on its stream, and waits for nothing. Any thread may call them, but the
+/// work of two calls must not run at once. A graph may capture `step` and `append`.
+class Sampler {
+ public:
+  /// Clears the arrays.
+  Sampler(const SamplerOptions& options, const SamplerArrays& arrays, const Context& context = {});
+  Sampler(Sampler&&) noexcept;
+  Sampler& operator=(Sampler&&) noexcept;
+  ~Sampler();
+
+  /// Replaces all that the slot holds, and returns the request's seed. `output` is what it has
+  /// produced already. Both are 1-D, and on the CPU or on the sampler's device.
+  uint64_t add(int64_t slot, const ConstTensorView& prompt, const RequestParams& params = {},
+               const std::optional<ConstTensorView>& output = {}, const Context& context = {});
+
+  /// Edits each live row's logits as its request asks, draws a token, and appends it.
+  void step(const StepInputs& inputs, const Step& out, const Context& context = {});
+
+  /// Records the caller's tokens, `[batch]` or `[batch, n]`, as `step` records its own. Negative
+  /// ones are skipped.
+  void append(const ConstTensorView& tokens, const Slots& slots = {}, const Context& context = {});
+
+  /// Copies a request, and returns the copy's seed. By default that follows from the source's seed
+  /// and its number of forks.
+  uint64_t fork(int64_t source, int64_t target, std::optional<uint64_t> seed = {},
+                const Context& context = {});
+
+  /// Makes the slot as if it had never been added, and frees its lists.
+  void remove(int64_t slot, const Context& context = {});
+
+  /// The bytes of the pool that no request holds. One request can take them all.
+  int64_t pool_free() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ngramops

@@ -1,0 +1,96 @@
+// The steps that take a cluster from a row's first pass to its token.
+#pragma once
+
+#include "sampling/args.h"
+#include "sampling/gpu/top_p_fast_path.cuh"
+#include "selection/gpu/launch.cuh"
+
+namespace ngramops::detail {
+namespace {
+
+using namespace cuda;
+using Task = SamplingStateMachine::Task;
+
+/// For TopPFastPath::plan. Rows that run side by side all wait for the slowest; rows that follow
+/// each other average out.
+int plan_redraw_odds(Stream stream, int64_t rows) {
+  const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
+  return rows <= 2 * resident ? bit_width(rows) : 3;
+}
+
+struct SampleMemory {
+  RowJob job;
+  FirstPassPlan plan;
+  TopPFastPath fast_path;
+  /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
+  /// The first gives its search to `locate`.
+  alignas(kSearchAlignment) uint64_t machines[kWarpSize][sizeof(SamplingStateMachine) / 8 | 1];
+
+  __device__ static SampleMemory& get() {
+    __shared__ SampleMemory memory;
+    return memory;
+  }
+  __device__ static SamplingStateMachine& machine(int lane = 0) {
+    return reinterpret_cast<SamplingStateMachine&>(get().machines[lane]);
+  }
+};
+static_assert(sizeof(SampleMemory) <= kOwnStaticBytes);
+
+/// Ends the first pass, and starts the machine and the fast path. A barrier must follow.
+template <class Row>
+__device__ __forceinline__ void plan_tasks(const FirstPassPlan& plan, typename Row::Value top,
+                                           const int& redraw_odds_log2) {
+  SampleMemory& memory = SampleMemory::get();
+  Row::reduce(
+      plan, top,
+      [&](const RowStats& stats) {
+        const SamplingStateMachine first(Row(), memory.job.params, stats);
+        SampleMemory::machine(lane_id()) = first;
+        if (lane_id() == 0) memory.fast_path.enable(first.starts_by_weight(), stats.best);
+      },
+      [&](const Binning& binning) {
+        memory.fast_path.plan<Row>(memory.job.params, binning, redraw_odds_log2);
+      });
+}
+
+/// The first warp of each block makes the decisions, while the others wait.
+template <class Row>
+__device__ __noinline__ void advance_machine() {
+  Row row;
+  const RowParams params = SampleMemory::get().job.params;
+  SampleMemory::machine(lane_id()).advance(row, params, SelectionMemory::get().search.found());
+}
+
+/// Carries out the machine's tasks, all but a last kOnlyMatch. Without that one, it returns the
+/// chosen sort key.
+template <class Row>
+__device__ SortKey run_tasks() {
+  const SamplingStateMachine& machine = SampleMemory::machine();
+  for (bool advanced = SampleMemory::get().job.params.starts_with_top_k();; advanced = false) {
+    if (!advanced) {
+      if (warp_id() == 0) advance_machine<Row>();
+      __syncthreads();
+    }
+    if (machine.task() == Task::kBuildHistogram) {
+      Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
+    } else if (machine.task() == Task::kLocate) {
+      const bool draws = machine.is_drawing();  // Read before the first warp can change it.
+      const SearchResult& found = Row::locate(machine.binning(), machine.search());
+      if (draws) return found.sort_key;
+    } else {
+      return machine.last();
+    }
+  }
+}
+
+/// Carries out Task::kOnlyMatch. Every thread but the one with the token gets kMaxSortKey.
+template <class Row>
+__device__ __forceinline__ SortKey find_only_match() {
+  const SamplingStateMachine& machine = SampleMemory::machine();
+  const KeyRange range = machine.search().range;
+  return Row::find_only_match(machine.binning(), machine.search().bin, Row::codec().values(range),
+                              range.last);
+}
+
+}  // namespace
+}  // namespace ngramops::detail

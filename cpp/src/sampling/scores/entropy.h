@@ -1,0 +1,69 @@
+// A row's entropy, as an integer sum that is the same in any order.
+//
+// It is the logarithm of the total weight, plus the tokens' mean depth below the best one. The
+// histogram puts each token at the middle of its bin, which is off by up to 0.011 nats. So the
+// tokens of the head, the bins that hold 31/32 of the weight, are read again for their exact place.
+#pragma once
+
+#include "sampling/softmax.h"
+
+namespace ngramops::detail {
+
+class EntropySum {
+ public:
+  /// `multipliers` are those of one octave's bins.
+  NGRAMOPS_HOST_DEVICE EntropySum(const Binning& binning, const uint32_t* multipliers, float best,
+                                  Weight total)
+      : binning_(binning),
+        multipliers_(multipliers),
+        best_(binning.bin_of(best)),
+        dropped_(max_of(bit_width(total) - 40, 0)),
+        total_(total >> dropped_) {}
+
+  /// The last bin of the head is that in which the inclusive sum reaches this.
+  NGRAMOPS_HOST_DEVICE static Weight head_target(Weight total) { return total - total / 32; }
+
+  NGRAMOPS_HOST_DEVICE uint32_t best_bin() const { return best_.bin; }
+
+  /// The term of a bin from the binning's lowest to `best_bin`.
+  NGRAMOPS_HOST_DEVICE int64_t of_bin(uint32_t bin, uint64_t mantissas) const {
+    return weight(bin, mantissas) * ((best_.bin - bin) * kStepsPerBin);
+  }
+
+  /// The term of any token.
+  NGRAMOPS_HOST_DEVICE int64_t of_token(float value, uint32_t last_head_bin) const {
+    const BinnedValue binned = binning_.bin_of<ScoreKind::kLargeLogits>(value, 0);
+    return binned.bin < last_head_bin ? 0 : -weight(binned.bin, binned.mantissa) * height(binned);
+  }
+
+  /// From the sum of all the terms.
+  NGRAMOPS_HOST_DEVICE float entropy(int64_t sum, const Softmax& softmax) const {
+    constexpr double kNatsPerStep = 0.6931471805599453 / (kBinsPerOctave * kStepsPerBin);
+    const double depth = static_cast<double>(sum) / static_cast<double>(total_) + height(best_);
+    return static_cast<float>(natural_log(softmax.total_in_best) +
+                              max_of(depth, 0.0) * kNatsPerStep);
+  }
+
+ private:
+  static constexpr int32_t kStepsPerBin = 2048;
+
+  /// Above the middle of its bin, in steps.
+  NGRAMOPS_HOST_DEVICE static int32_t height(BinnedValue binned) {
+    return static_cast<int32_t>(binned.mantissa - Binning::kChordBase) - kStepsPerBin / 2;
+  }
+
+  /// In units that make the row's less than 2^40, which leaves room for the depth.
+  NGRAMOPS_HOST_DEVICE int64_t weight(uint32_t bin, uint64_t mantissas) const {
+    const int shift = binning_.top - static_cast<int>(bin / kBinsPerOctave) + dropped_;
+    return static_cast<int64_t>(mantissas * multipliers_[bin % kBinsPerOctave] >>
+                                min_of(shift, 63));
+  }
+
+  Binning binning_;
+  const uint32_t* multipliers_;
+  BinnedValue best_;
+  int dropped_;
+  Weight total_;
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,49 @@
+// Where the scores of a row's tokens go.
+#pragma once
+
+#include "core/views.h"
+#include "ngramops/sampling.h"
+#include "sampling/softmax.h"
+#include "selection/search.h"
+
+namespace ngramops::detail {
+
+static_assert(kMaxTopTokens <= kMaxSortedTopK);
+
+struct ScoreOutputs {
+  Matrix log_probs, ranks, top_tokens, top_log_probs;
+
+  NGRAMOPS_HOST_DEVICE void store(int64_t b, int64_t column, float log_prob, int64_t rank) const {
+    log_probs.row<float>(b)[column] = from_float<float>(log_prob);
+    ranks.ids(b).set(column, rank);
+  }
+
+  /// The first `count` of the row's sorted keys, and then padding.
+  template <class Team, class Row>
+  NGRAMOPS_TEAM void store_top(int64_t b, Row& row, const Softmax& softmax, int count) const {
+    for (int i = Team::rank(); i < count; i += Team::size()) {
+      const SortKey sort_key = row.sorted_top_k().sort_keys[i];
+      top_tokens.ids(b).set(i, row.id(row.codec().position(sort_key)));
+      top_log_probs.row<float>(b)[i] = softmax.log_prob(row.codec().value(sort_key));
+    }
+    pad_top<Team>(b, count, -kInfinity);
+  }
+
+  /// For a row that is not scored, and whose maximum is NaN or -inf.
+  template <class Team>
+  NGRAMOPS_TEAM void store_nothing(int64_t b, float best = kNaN) const {
+    for (int64_t i = Team::rank(); i < ranks.width; i += Team::size()) store(b, i, kNaN, 0);
+    pad_top<Team>(b, 0, best);
+  }
+
+ private:
+  template <class Team>
+  NGRAMOPS_TEAM void pad_top(int64_t b, int from, float log_prob) const {
+    for (int i = from + Team::rank(); i < top_tokens.width; i += Team::size()) {
+      top_tokens.ids(b).set(i, -1);
+      top_log_probs.row<float>(b)[i] = from_float<float>(log_prob);
+    }
+  }
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,161 @@
+// Scoring one row on a cluster.
+#pragma once
+
+#include "core/gpu/block_team.cuh"
+#include "sampling/scores/entropy.h"
+#include "sampling/scores/outputs.h"
+#include "selection/gpu/cluster_row.cuh"
+
+namespace ngramops::detail {
+
+/// Every thread of the cluster makes each call, with the same arguments. The first block stores.
+template <class Source>
+class RowScorer {
+  using Row = ClusterRow<Source>;
+  using Slice = ThreadSlice<Source>;
+  using Value = typename Source::Value;
+
+ public:
+  /// The first pass, with a histogram at that temperature unless it is 0. The best `top` tokens
+  /// can be listed afterwards.
+  template <bool kOneBlockPerSm>
+  __device__ static void read_row(float temperature, int top) {
+    if (threadIdx.x == 0) memory().softmax.temperature = temperature;
+    const FirstPassPlan plan{false, temperature > 0 ? factor_at(temperature) : 0, top};
+    Row::reduce(
+        plan, Row::template scan<kOneBlockPerSm>(plan, [] {}),
+        [](const RowStats& stats) {
+          if (cuda::lane_id() == 0) memory().stats = stats;
+        },
+        [](const Binning&) {});
+    __syncthreads();
+  }
+
+  /// After a first pass with a histogram.
+  __device__ static Softmax softmax() {
+    Memory& own = memory();
+    Softmax made{own.stats.best, own.softmax.temperature, 1};
+    if (!made.has_tokens()) return made;
+    if (own.stats.binning.factor == 0) [[unlikely]] {
+      __syncthreads();
+      if (threadIdx.x == 0)
+        own.stats.binning = Binning::around(made.best, factor_at(made.temperature), false);
+      __syncthreads();
+      Row::build_histogram(own.stats.binning, above_negative_infinity(), false);
+    }
+    made.total_in_best = ratio_of(Row::total(), own.stats.binning.weight(made.best));
+    return made;
+  }
+
+  /// Stores the first `count` tokens, as far as the sort key `last`.
+  __device__ void store_top_tokens(const Softmax& softmax, int count, const ScoreOutputs& out,
+                                   int64_t b, SortKey last = kMaxSortKey) {
+    if (count > 0) listed_ = sort_top(count, last);
+    Row row;
+    if (cuda::cluster_rank() == 0) out.store_top<cuda::BlockTeam>(b, row, softmax, listed_);
+  }
+
+  /// The token is negative, or in the row, and has that logit.
+  __device__ void store_score(const Softmax& softmax, int32_t token, float logit,
+                              const ScoreOutputs& out, int64_t b, int64_t column = 0) {
+    const int64_t rank = token < 0 ? 0 : 1 + count_before(logit, token + Slice().row.begin);
+    if (is_first()) out.store(b, column, token < 0 ? kNaN : softmax.log_prob(logit), rank);
+  }
+
+  __device__ void store_entropy(const Softmax& softmax, const Floats& out, int64_t b) {
+    const Binning binning = memory().stats.binning;
+    const ClusterHistogram& histogram = SelectionMemory::get().histogram;
+    if (cuda::warp_id() == 0) {
+      const Weight target = EntropySum::head_target(Row::total());
+      const BinHitPair& hits = Row::find_bins(binning, target, target);
+      if (threadIdx.x == 0) memory().last_head_bin = hits.a.bin;
+    }
+    const EntropySum terms(binning, histogram.multipliers(), softmax.best, Row::total());
+    const uint32_t threads = cuda::cluster_size() * kSelectThreads;
+    int64_t sum = 0;
+    for (uint32_t bin = binning.lowest_bin() + cuda::cluster_rank() * kSelectThreads + threadIdx.x;
+         bin < terms.best_bin(); bin += threads) {
+      sum += terms.of_bin(bin, histogram.mantissas(bin));
+    }
+    __syncthreads();
+
+    const uint32_t last = memory().last_head_bin;
+    const ValueRange head{min_of(binning.values(last, last).low, softmax.best), softmax.best};
+    const Slice slice;
+    slice.for_each_chunk([&](float top) { return top >= head.low; },
+                         [&](uint32_t first, bool, Value) {
+                           const auto chunk = slice.row.load(first);
+#pragma unroll
+                           for (int i = 0; i < chunk.kSize; ++i) {
+                             if (chunk[i] >= head.low) sum += terms.of_token(chunk[i], last);
+                           }
+                         });
+    slice.for_each_edit(
+        head.low, [&](Value value, uint32_t) { sum += terms.of_token(to_float(value), last); });
+    sum = cluster_sum(sum);
+    if (is_first()) out.set(b, terms.entropy(sum, softmax));
+  }
+
+ private:
+  struct Memory {
+    alignas(kSearchAlignment) Search search;
+    RowStats stats;
+    Softmax softmax;
+    uint32_t last_head_bin;
+    /// Sums take the two in turn, so that one barrier each is enough.
+    int64_t of_warps[2][kSelectWarps];
+  };
+
+  __device__ static Memory& memory() {
+    __shared__ Memory own;
+    return own;
+  }
+  __device__ static bool is_first() { return threadIdx.x == 0 && cuda::cluster_rank() == 0; }
+
+  __device__ static KeyRange above_negative_infinity() {
+    return {memory().stats.candidates.first, Row::codec().last_above(-kInfinity)};
+  }
+
+  /// Returns how many there are.
+  __device__ __noinline__ static int sort_top(int count, SortKey last) {
+    Search& search = memory().search;
+    if (threadIdx.x == 0) {
+      const KeyRange range = above_negative_infinity().intersect({0, last});
+      search = {memory().stats.candidates.intersect(range), static_cast<uint64_t>(count)};
+    }
+    for (bool narrowed = false;; narrowed = true) {
+      __syncthreads();
+      const SearchResult& found = Row::locate(memory().stats.binning, search);
+      if (found.sorted || narrowed) return static_cast<int>(found.inclusive_sum);
+      __syncthreads();
+      if (threadIdx.x == 0) search.narrow_to(found.sort_key);
+    }
+  }
+
+  /// Only the first thread's result counts.
+  __device__ int64_t count_before(float logit, uint32_t position) {
+    const SortKey sort_key = Row::codec().encode(from_float<Value>(logit), position);
+    const SortKey* const sorted = Row::sorted_top_k().sort_keys;
+    if (listed_ > 0 && sort_key <= sorted[listed_ - 1])
+      return __syncthreads_count(threadIdx.x < listed_ && sorted[threadIdx.x] < sort_key);
+    return cluster_sum(Slice().count_before(logit, position));
+  }
+
+  /// Only the first thread's result counts.
+  __device__ int64_t cluster_sum(int64_t own) {
+    int64_t* const of_warps = memory().of_warps[turn_ ^= 1];
+    own = cuda::warp_inclusive_sum(own);
+    if (cuda::lane_id() == cuda::kWarpSize - 1) of_warps[cuda::warp_id()] = own;
+    cuda::cluster_sync();
+    if (cuda::warp_id() != 0 || cuda::cluster_rank() != 0) return 0;
+    int64_t sum = 0;
+    cuda::load_from_blocks(cuda::cluster_size(), of_warps[cuda::lane_id() % kSelectWarps],
+                           [&](int64_t part) { sum += part; });
+    return cuda::shuffle(cuda::warp_inclusive_sum(sum), kSelectWarps - 1);
+  }
+
+  int listed_ = 0;  ///< Of the row's sorted keys.
+  int turn_ = 0;
+};
+
+}  // namespace ngramops::detail

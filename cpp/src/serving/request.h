@@ -1,0 +1,34 @@
+// From a request's settings to what its slot holds.
+#pragma once
+
+#include <vector>
+
+#include "core/checks/checker.h"
+#include "ngramops/serving.h"
+#include "serving/slot.h"
+
+namespace ngramops::detail {
+
+/// A request that has been checked against a sampler.
+class PreparedRequest {
+ public:
+  PreparedRequest(const Checker& check, const SamplerOptions& options, const SamplerView& view,
+                  const RequestParams& params, int64_t prompt_length);
+
+  /// All but its seed and its place in the pool.
+  const Request& request() const { return request_; }
+  int64_t list_bytes() const { return RequestLists(nullptr, request_.sizes).bytes; }
+
+  /// Fills `list_bytes` bytes.
+  void write_lists(void* target) const;
+
+ private:
+  Request request_{};
+  std::map<int32_t, TokenBias> biases_;
+  std::map<int32_t, uint32_t> end_flags_;
+  std::vector<BadWord> bad_words_;
+  std::vector<int32_t> context_tokens_, bans_;
+  std::vector<uint32_t> forbidden_;
+};
+
+}  // namespace ngramops::detail

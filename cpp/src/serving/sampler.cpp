@@ -1,0 +1,271 @@
+#include <algorithm>
+
+#include "core/checks/value_checks.h"
+#include "core/gpu/staging.h"
+#include "sampling/checks.h"
+#include "serving/batch_ops.h"
+#include "serving/pool.h"
+#include "serving/request.h"
+
+namespace ngramops {
+
+using namespace detail;
+
+namespace {
+
+/// With the plane of `allowed_token_ids`, room for about 500 biases and 200 bad words in each slot.
+constexpr int64_t kDefaultListBytes = 13 << 10, kLeastDefaultPool = 1 << 20;
+constexpr int64_t kMaxSlots = 1 << 24, kMaxPoolBytes = int64_t{1} << 40;
+
+/// Host memory that the call's kernel can read.
+class HostBytes {
+ public:
+  HostBytes(const Checker& check, int64_t bytes) {
+    if (check.device().is_cuda() && bytes > 0) {
+      data_ = pinned_.emplace(check.stream(), bytes).data();
+    } else {
+      plain_ = std::make_unique_for_overwrite<Pack<uint32_t>[]>(ceil_div<int64_t>(bytes, 16));
+      data_ = plain_.get();
+    }
+  }
+
+  void* data() const { return data_; }
+
+ private:
+  std::optional<cuda::StagingBuffer> pinned_;
+  std::unique_ptr<Pack<uint32_t>[]> plain_;
+  void* data_;
+};
+
+/// Tokens that `add` was given. It copies those on the host, and its kernel reads the others.
+class GivenTokens {
+ public:
+  GivenTokens(const Checker& check, const char* name, const std::optional<ConstTensorView>& given)
+      : name_(name), view_(given.value_or(ConstTensorView(nullptr, DType::kInt32, {0}))) {
+    if (view_.device.is_cuda() && view_.device != check.device())
+      check.fail(name, " must be on the CPU or on the sampler's device, got ", view_.device);
+    Checker(check.op(), {}).input(name, view_, kIndexTypes, {"length"});
+  }
+
+  int64_t size() const { return view_.shape[0]; }
+  int64_t copied_size() const { return view_.device.is_cuda() ? 0 : size(); }
+
+  /// They may be the slot's own tokens, but only where they already are: at `column`.
+  void require_apart(const Checker& check, const SamplerView& view, int64_t slot,
+                     int64_t column) const {
+    const ConstTensorView history(view.history(slot), DType::kInt32, {view.max_len}, view_.device);
+    const bool in_place = view_.data == view.history(slot) + column && view_.strides[0] == 1 &&
+                          view_.dtype == DType::kInt32;
+    if (copied_size() < size() && !in_place && overlap(footprint_of(view_), footprint_of(history)))
+      check.fail(name_, " must not overlap the slot's tokens at other columns; pass a copy");
+  }
+
+  void require_below(const Checker& check, int64_t vocab) const {
+    const Ints ids = as_ints(view_);
+    for (int64_t i = 0; i < copied_size(); ++i) {
+      if (ids[i] >= vocab)
+        check.fail(name_, " must hold token ids below ", vocab, ", got ", ids[i], " at ", i);
+    }
+  }
+
+  /// What the kernel reads. `room` has `copied_size` entries.
+  Ints hand_over(int32_t* room) const {
+    if (view_.device.is_cuda()) return as_ints(view_);
+    const IdSpan ids{const_cast<void*>(view_.data), view_.dtype == DType::kInt64};
+    for (int64_t i = 0, stride = view_.strides[0]; i < size(); ++i) room[i] = ids.token(i * stride);
+    return {.data = room, .stride = 1, .kind = Ints::Kind::kInt32};
+  }
+
+ private:
+  const char* name_;
+  ConstTensorView view_;
+};
+
+template <class Body>
+void run_once(const Checker& check, const Body& body) {
+  dispatch(check, ForEachTeam<Body>{1, body, 0});
+}
+
+/// A replay would not repeat the host's part of the call.
+void refuse_capture(const Checker& check) {
+  if (check.capturing()) check.fail("a graph cannot capture this; call it between replays");
+}
+
+uint64_t seed_of_fork(uint64_t seed, uint64_t forks) {
+  constexpr uint32_t kRow = ~0u;  // No draw of a request has it.
+  return uint64_t{philox(seed, forks, kRow, 0)} << 32 | philox(seed, forks, kRow, 1);
+}
+
+}  // namespace
+
+int64_t SamplerOptions::memory_bytes() const {
+  const Checker check("Sampler", {});
+  check.require_range("slots", slots, 0, kMaxSlots);
+  check.require_range("vocab_size", vocab_size, 1, kMaxSamplingVocab);
+  check.require_range("max_len", max_len, 1, kMaxTile);
+  check.require_range("max_logprobs", max_logprobs, 0, kMaxTopTokens);
+  for (const int64_t token : eos_token_ids) {
+    if (token < 0 || token >= vocab_size)
+      check.fail("eos_token_ids must hold token ids from 0 to ", vocab_size - 1, ", got ", token);
+  }
+  const SamplerView view(slots, vocab_size, max_len, nullptr);
+  const int64_t usual = slots * (4 * view.plane_words + kDefaultListBytes);
+  if (pool_bytes) check.require_range("pool_bytes", *pool_bytes, 0, kMaxPoolBytes);
+  return view.bytes_before_pool +
+         round_up(pool_bytes.value_or(std::max(usual, kLeastDefaultPool)), kSlotAlignment);
+}
+
+struct Sampler::State {
+  struct Slot {
+    std::optional<uint64_t> seed;  ///< If it has a request.
+    uint64_t forks = 0;
+  };
+
+  /// Opens a call that changes what the host knows of the slots.
+  SamplerView open(Checker& check) const {
+    const SamplerView view = check_sampler_arrays(check, arrays, options.vocab_size);
+    refuse_capture(check);
+    return view;
+  }
+
+  void require_slot(const Checker& check, const char* name, int64_t slot) const {
+    if (slot < 0 || slot >= options.slots)
+      check.fail<std::out_of_range>(name, " must be from 0 to ", options.slots - 1, ", got ", slot);
+  }
+
+  void require_room(const Checker& check, int64_t slot, int64_t bytes) const {
+    const int64_t room = pool.free_bytes() + pool.held_by(slot);
+    if (bytes <= room) return;
+    check.fail("the request's lists need ", bytes, " bytes, and ", room,
+               " of pool_bytes=", pool.bytes(),
+               " are free; remove finished requests, or raise pool_bytes");
+  }
+
+  /// Gives the slot a new request with that much of the pool, and runs `make_body(place)`.
+  template <class MakeBody>
+  void fill_slot(const Checker& check, int64_t slot, int64_t bytes, uint64_t seed,
+                 const MakeBody& make_body) {
+    std::vector<PoolMove> moves;
+    pool.release(slot);
+    const int64_t offset = pool.allocate(slot, bytes, moves);
+    slots[slot] = {seed};
+    const HostBytes staged(check, moves.size() * sizeof(PoolMove));
+    auto* const copy = static_cast<PoolMove*>(staged.data());
+    std::ranges::copy(moves, copy);
+    run_once(check, make_body(PoolPlace{offset, copy, std::ssize(moves)}));
+  }
+
+  const SamplerOptions options;
+  const SamplerArrays arrays;
+  PoolAllocator pool;
+  std::vector<Slot> slots;
+};
+
+Sampler::Sampler(const SamplerOptions& options, const SamplerArrays& arrays,
+                 const Context& context) {
+  Checker check("Sampler", context);
+  check.bind("bytes", options.memory_bytes(), "memory_bytes");
+  check.bind("slots", options.slots, "the options");
+  check.bind("max_len", options.max_len, "the options");
+  const SamplerView view = check_sampler_arrays(check, arrays, options.vocab_size);
+  refuse_capture(check);
+  state_.reset(new State{options,
+                         arrays,
+                         {options.slots, check.size("bytes") - view.bytes_before_pool},
+                         std::vector<State::Slot>(options.slots)});
+  if (view.slots > 0)
+    dispatch(check, ForEachTeam<ClearSlots>{view.slots, {view, 0, true}, 20.0 + view.max_len});
+}
+
+Sampler::Sampler(Sampler&&) noexcept = default;
+Sampler& Sampler::operator=(Sampler&&) noexcept = default;
+Sampler::~Sampler() = default;
+
+uint64_t Sampler::add(int64_t slot, const ConstTensorView& prompt_ids, const RequestParams& params,
+                      const std::optional<ConstTensorView>& output_ids, const Context& context) {
+  Checker check("Sampler.add", context);
+  const SamplerView view = state_->open(check);
+  state_->require_slot(check, "slot", slot);
+  const GivenTokens prompt(check, "prompt", prompt_ids), output(check, "output", output_ids);
+  if (prompt.size() >= view.max_len) {
+    check.fail("prompt must be shorter than max_len=", view.max_len,
+               " to leave room for a token, got ", prompt.size(), " tokens");
+  }
+  if (prompt.size() + output.size() > view.max_len) {
+    check.fail("prompt and output must fit max_len=", view.max_len, ", got ", prompt.size(), " + ",
+               output.size(), " tokens");
+  }
+  prompt.require_apart(check, view, slot, 0);
+  output.require_apart(check, view, slot, prompt.size());
+  output.require_below(check, view.vocab);
+  const PreparedRequest prepared(check, state_->options, view, params, prompt.size());
+  const int64_t list_bytes = prepared.list_bytes();
+
+  const std::lock_guard lock(mutex_of(state_->arrays));
+  state_->require_room(check, slot, list_bytes);
+  const HostBytes staged(check, list_bytes + 4 * (prompt.copied_size() + output.copied_size()));
+  prepared.write_lists(staged.data());
+  int32_t* const room = static_cast<int32_t*>(staged.data()) + list_bytes / 4;
+  AddRequest body{.view = view,
+                  .slot = slot,
+                  .record = {prepared.request(), {prepared.request().prompt_length}},
+                  .lists = staged.data(),
+                  .prompt = prompt.hand_over(room),
+                  .output = output.hand_over(room + prompt.copied_size()),
+                  .output_size = output.size(),
+                  .log = check.fault_log()};
+  check_values(check, output.copied_size() < output.size(), body);
+  Request& request = body.record.request;
+  request.seed = params.seed ? *params.seed : fresh_seed(check);
+  state_->fill_slot(check, slot, list_bytes, request.seed, [&](const PoolPlace& place) {
+    body.place = place, request.pool_offset = place.offset;
+    return body;
+  });
+  return request.seed;
+}
+
+void Sampler::step(const StepInputs& inputs, const Step& out, const Context& context) {
+  const SamplerOptions& options = state_->options;
+  step_sampler(state_->arrays, options.vocab_size, options.max_logprobs, options.logprobs_mode,
+               inputs, out, context);
+}
+
+void Sampler::append(const ConstTensorView& tokens, const Slots& slots, const Context& context) {
+  append_to_sampler(state_->arrays, state_->options.vocab_size, tokens, slots, context);
+}
+
+uint64_t Sampler::fork(int64_t source, int64_t target, std::optional<uint64_t> seed,
+                       const Context& context) {
+  Checker check("Sampler.fork", context);
+  const SamplerView view = state_->open(check);
+  state_->require_slot(check, "source", source);
+  state_->require_slot(check, "target", target);
+  if (source == target) check.fail("target must differ from source, got ", target, " for both");
+  const std::lock_guard lock(mutex_of(state_->arrays));
+  State::Slot& original = state_->slots[source];
+  if (!original.seed) check.fail("source must hold a request, got the empty slot ", source);
+  const int64_t bytes = state_->pool.held_by(source);
+  state_->require_room(check, target, bytes);
+  const uint64_t own_seed = seed.value_or(seed_of_fork(*original.seed, original.forks++));
+  state_->fill_slot(check, target, bytes, own_seed, [&](const PoolPlace& place) {
+    return ForkRequest{view, source, target, place, own_seed};
+  });
+  return own_seed;
+}
+
+void Sampler::remove(int64_t slot, const Context& context) {
+  Checker check("Sampler.remove", context);
+  const SamplerView view = state_->open(check);
+  state_->require_slot(check, "slot", slot);
+  const std::lock_guard lock(mutex_of(state_->arrays));
+  run_once(check, ClearSlots{view, slot, false});
+  state_->pool.release(slot);
+  state_->slots[slot] = {};
+}
+
+int64_t Sampler::pool_free() const {
+  const std::lock_guard lock(mutex_of(state_->arrays));
+  return state_->pool.free_bytes();
+}
+
+}  // namespace ngramops

@@ -1,0 +1,145 @@
+// A sampler's memory: what each slot holds, and where.
+//
+// A slot has a record, a list of the distinct tokens of its history, and two planes with a bit for
+// each token. `banned` has the tokens that the next step must not draw. `hidden` has those, and the
+// tokens that are listed, which a step leaves out of its pass over the logits and evaluates apart.
+// What the request brought is in one block of the pool.
+#pragma once
+
+#include "core/arena.h"
+#include "sampling/params.h"
+
+namespace ngramops::detail {
+
+inline constexpr int64_t kSlotAlignment = 16;
+
+/// A listed token.
+struct alignas(8) TokenCount {
+  static constexpr uint32_t kSeen = 1, kOneOutput = 2;
+
+  int32_t token;
+  uint32_t tally;  ///< kSeen if it is in the history, and kOneOutput for each time in the output.
+};
+
+struct alignas(8) TokenBias {
+  float bias;
+  uint32_t ends;  ///< `min_tokens` holds it back.
+};
+
+/// A phrase of two or more tokens. Its context is all but the last.
+struct alignas(16) BadWord {
+  int32_t token, last_of_context;
+  int32_t context_begin, context_length;
+};
+
+struct alignas(8) EndToken {
+  int32_t token;
+  uint32_t flags;  ///< Of Finished.
+};
+
+struct ListSizes {
+  int32_t biased, bad_words, context_tokens, bans, end_tokens, forbidden_words;
+};
+
+/// A request's block of the pool. Over a null base it only measures.
+struct RequestLists {
+  NGRAMOPS_HOST_DEVICE RequestLists(const void* base, const ListSizes& sizes) {
+    Arena arena(base, kSlotAlignment);
+    biased = arena.take<TokenCount>(sizes.biased);
+    biases = arena.take<TokenBias>(sizes.biased);
+    end_tokens = arena.take<EndToken>(sizes.end_tokens);
+    bad_words = arena.take<BadWord>(sizes.bad_words);
+    context_tokens = arena.take<int32_t>(sizes.context_tokens);
+    bans = arena.take<int32_t>(sizes.bans);
+    forbidden = arena.take<uint32_t>(sizes.forbidden_words);
+    bytes = arena.used();
+  }
+
+  TokenCount* biased;  ///< By token. They are counted here, and not in the slot's own list.
+  TokenBias* biases;
+  EndToken* end_tokens;  ///< By token.
+  BadWord* bad_words;
+  int32_t* context_tokens;
+  int32_t* bans;
+  uint32_t* forbidden;  ///< A plane of what `allowed_token_ids` leaves out, or nothing.
+  int64_t bytes;
+};
+
+/// What `add` fixes.
+struct Request {
+  RowParams params;  ///< Without its draw. It is `live` if the slot has a request.
+  uint64_t seed;
+  int64_t pool_offset;
+  ListSizes sizes;
+  float repetition, presence, frequency;
+  int32_t prompt_length, min_length, max_length;
+  int32_t ngram_size;
+  int32_t logprobs;  ///< Negative for none.
+
+  NGRAMOPS_HOST_DEVICE bool penalizes() const {
+    return (repetition != 1) | (presence != 0) | (frequency != 0);
+  }
+};
+
+struct Progress {
+  int32_t length;
+  int32_t counted;  ///< The size of the slot's list.
+  uint8_t finished;
+  bool has_passing_bans;  ///< Some bans follow from the last tokens, and hold for one step.
+};
+
+/// All zeros for a slot with no request.
+struct alignas(kSlotAlignment) SlotRecord {
+  Request request;
+  Progress progress;
+
+  NGRAMOPS_HOST_DEVICE bool is_live() const { return request.params.live & !progress.finished; }
+  NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
+  NGRAMOPS_HOST_DEVICE bool has_bans() const {
+    return progress.has_passing_bans | (request.sizes.bans + request.sizes.forbidden_words > 0);
+  }
+};
+
+/// Where everything is. Over null `memory` it only measures.
+struct SamplerView {
+  SamplerView(int64_t slot_count, int64_t vocab_size, int64_t max_tokens, void* memory)
+      : slots(slot_count),
+        vocab(static_cast<int32_t>(vocab_size)),
+        max_len(static_cast<int32_t>(max_tokens)),
+        plane_words(round_up(ceil_div(vocab, 32), 4)),
+        list_size(round_up(min_of(vocab, max_len), 2)) {
+    Arena arena(memory, kSlotAlignment);
+    records = arena.take<SlotRecord>(slots);
+    planes = arena.take<uint32_t>(slots * 2 * plane_words);
+    lists = arena.take<TokenCount>(slots * list_size);
+    bytes_before_pool = arena.used();
+    pool = arena.take<char>(0);
+  }
+
+  NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < slots; }
+  NGRAMOPS_HOST_DEVICE bool has_token(int64_t token) const { return token >= 0 && token < vocab; }
+
+  NGRAMOPS_HOST_DEVICE int32_t* history(int64_t slot) const { return tokens + slot * max_len; }
+  NGRAMOPS_HOST_DEVICE uint32_t* hidden(int64_t slot) const {
+    return planes + slot * 2 * plane_words;
+  }
+  NGRAMOPS_HOST_DEVICE uint32_t* banned(int64_t slot) const { return hidden(slot) + plane_words; }
+  NGRAMOPS_HOST_DEVICE TokenCount* list(int64_t slot) const { return lists + slot * list_size; }
+  NGRAMOPS_HOST_DEVICE RequestLists lists_of(const Request& request) const {
+    return {pool + request.pool_offset, request.sizes};
+  }
+
+  int64_t slots;
+  int32_t vocab, max_len, plane_words, list_size;
+  SlotRecord* records;
+  uint32_t* planes;
+  TokenCount* lists;
+  char* pool;
+  int64_t bytes_before_pool;
+
+  // The caller's arrays. Only `tokens` is read back, and never trusted as an index.
+  int32_t *tokens = nullptr, *lengths = nullptr, *prompt_lengths = nullptr;
+  uint8_t* finished = nullptr;
+};
+
+}  // namespace ngramops::detail

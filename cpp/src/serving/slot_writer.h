@@ -1,0 +1,223 @@
+// Records tokens in a slot, and keeps its list and its planes ready for the next step.
+#pragma once
+
+#include "masking/history_scan.h"
+#include "ngramops/state.h"
+#include "serving/slot.h"
+
+namespace ngramops::detail {
+
+/// Every member of the team makes each call. They hold equal copies of the slot's progress.
+template <class Team>
+class SlotWriter {
+ public:
+  /// `record` is a copy of the slot's, and must outlast this.
+  NGRAMOPS_TEAM SlotWriter(const SamplerView& view, int64_t slot, const SlotRecord& record)
+      : view_(view),
+        slot_(slot),
+        request_(record.request),
+        lists_(view.lists_of(record.request)),
+        progress_(record.progress) {}
+
+  NGRAMOPS_TEAM const Progress& progress() const { return progress_; }
+
+  /// For a step. A negative token is an error.
+  NGRAMOPS_TEAM void push(int32_t token) {
+    if (token < 0) return fail();
+    if (Team::rank() == 0) history()[progress_.length] = token;
+    progress_.finished = flags_after(token, ++progress_.length);
+    if (progress_.finished) return;
+    if (request_.penalizes()) count(token);
+    update_bans(token);
+  }
+
+  /// Takes those that are in the vocabulary, up to the first that finishes the request.
+  NGRAMOPS_TEAM void append(const Ints& tokens, int64_t size) {
+    const int32_t from = progress_.length;
+    write_history(tokens, size);
+    if (progress_.finished || progress_.length == from) return;
+    if (request_.penalizes() && progress_.length - from > kMostCountedSingly) return rebuild();
+    for (int32_t i = from; request_.penalizes() && i < progress_.length; ++i) {
+      if (view_.has_token(history()[i])) count(history()[i]);
+    }
+    update_bans(history()[progress_.length - 1]);
+  }
+
+  /// As `append`, but it leaves the list and the planes for `rebuild`.
+  NGRAMOPS_TEAM void write_history(const Ints& tokens, int64_t size) {
+    constexpr uint64_t kGoesOn = ~uint64_t{0};
+    for (int64_t first = 0; first < size && !progress_.finished; first += Team::size()) {
+      const int64_t i = first + Team::rank(), given = i < size ? tokens[i] : -1;
+      const bool taken = view_.has_token(given);
+      uint64_t total;
+      const uint64_t column = progress_.length + Team::exclusive_sum(taken, total);
+      const uint32_t flags = taken ? flags_after(static_cast<int32_t>(given), column + 1) : 0;
+      const uint64_t end = Team::min(flags ? column << 8 | flags : kGoesOn);
+      if (taken && column <= end >> 8) history()[column] = static_cast<int32_t>(given);
+      progress_.length =
+          static_cast<int32_t>(end == kGoesOn ? progress_.length + total : (end >> 8) + 1);
+      progress_.finished = end == kGoesOn ? 0 : end & 0xff;
+    }
+    Team::sync();
+  }
+
+  /// Makes the list and the planes anew, from the history.
+  NGRAMOPS_TEAM void rebuild() {
+    if (request_.penalizes()) count_history();
+    reset_planes();
+    update_bans(progress_.length > 0 ? history()[progress_.length - 1] : -1);
+  }
+
+  NGRAMOPS_TEAM void fail() { progress_.finished = Finished::kError; }
+
+  NGRAMOPS_TEAM void store() const {
+    if (Team::rank() != 0) return;
+    view_.records[slot_].progress = progress_;
+    view_.lengths[slot_] = progress_.length, view_.finished[slot_] = progress_.finished;
+  }
+
+ private:
+  /// Counting one token reads the list. More are quicker to count with the whole history.
+  static constexpr int kMostCountedSingly = 16;
+
+  NGRAMOPS_TEAM int32_t* history() const { return view_.history(slot_); }
+
+  /// In a list that is in order of token. Null if it has no such entry.
+  template <class Entry>
+  NGRAMOPS_TEAM static Entry* find(Entry* entries, int32_t size, int32_t token) {
+    for (int32_t low = 0; low < size;) {
+      const int32_t middle = low + (size - low) / 2, there = entries[middle].token;
+      if (there == token) return entries + middle;
+      there < token ? low = middle + 1 : size = middle;
+    }
+    return nullptr;
+  }
+
+  NGRAMOPS_TEAM uint8_t flags_after(int32_t token, int64_t length) const {
+    const EndToken* end = find(lists_.end_tokens, request_.sizes.end_tokens, token);
+    return (end ? end->flags : 0) | (length >= request_.max_length ? Finished::kLength : 0);
+  }
+
+  NGRAMOPS_TEAM static void set_bit(uint32_t* plane, int32_t token) {
+    Team::set_bits(plane + token / 32, 1u << token % 32);
+  }
+
+  NGRAMOPS_TEAM void ban(int32_t token) const {
+    set_bit(view_.banned(slot_), token), set_bit(view_.hidden(slot_), token);
+  }
+
+  /// Calls `body(entry)` for this member's share of the listed tokens.
+  template <class Body>
+  NGRAMOPS_TEAM void for_each_listed(const Body& body) const {
+    TokenCount* const list = view_.list(slot_);
+    for (int32_t i = Team::rank(); i < request_.sizes.biased; i += Team::size())
+      body(lists_.biased[i]);
+    NGRAMOPS_UNROLL_8
+    for (int32_t i = Team::rank(); i < progress_.counted; i += Team::size()) body(list[i]);
+  }
+
+  /// Of one more token of the output.
+  NGRAMOPS_TEAM void count(int32_t token) {
+    TokenCount* own = nullptr;
+    for_each_listed([&](TokenCount& entry) { own = entry.token == token ? &entry : own; });
+    if (own) own->tally = (own->tally + TokenCount::kOneOutput) | TokenCount::kSeen;
+    if (Team::any(own != nullptr)) return;
+    // The member that will read the entry writes it, so no barrier need follow.
+    if (Team::rank() == progress_.counted % Team::size()) {
+      view_.list(slot_)[progress_.counted] = {token, TokenCount::kOneOutput | TokenCount::kSeen};
+      set_bit(view_.hidden(slot_), token);
+    }
+    ++progress_.counted;
+  }
+
+  /// Lists the tokens in order. The planes serve as scratch: one marks the tokens, and the other
+  /// has the number of marks before each word, which gives a token's place in the list.
+  NGRAMOPS_TEAM void count_history() {
+    uint32_t *const marks = view_.hidden(slot_), *const marks_before = view_.banned(slot_);
+    TokenCount* const list = view_.list(slot_);
+    const auto for_each_token = [&](const auto& body) {
+      for (int32_t i = Team::rank(); i < progress_.length; i += Team::size()) {
+        if (const int32_t token = history()[i]; view_.has_token(token))
+          body(i, token, find(lists_.biased, request_.sizes.biased, token));
+      }
+      Team::sync();
+    };
+    Team::zero(marks, view_.plane_words);
+    for (int32_t i = Team::rank(); i < request_.sizes.biased; i += Team::size())
+      lists_.biased[i].tally = 0;
+    Team::sync();
+    for_each_token([&](int32_t, int32_t token, const TokenCount* biased) {
+      if (!biased) set_bit(marks, token);
+    });
+
+    const int32_t share = ceil_div<int32_t>(view_.plane_words, Team::size());
+    const int32_t begin = share * Team::rank(), end = min_of(begin + share, view_.plane_words);
+    uint64_t own = 0, total;
+    for (int32_t w = begin; w < end; ++w) own += count_bits(marks[w]);
+    auto place = static_cast<uint32_t>(Team::exclusive_sum(own, total));
+    for (int32_t w = begin; w < end; ++w) {
+      marks_before[w] = place;
+      for (uint32_t bits = marks[w]; bits != 0; bits &= bits - 1)
+        list[place++] = {32 * w + lowest_bit(bits), TokenCount::kSeen};
+    }
+    progress_.counted = static_cast<int32_t>(total);
+    Team::sync();
+
+    for_each_token([&](int32_t i, int32_t token, TokenCount* entry) {
+      if (entry) Team::set_bits(&entry->tally, TokenCount::kSeen);
+      if (i < request_.prompt_length) return;
+      const uint32_t lower = (1u << token % 32) - 1;
+      if (!entry) entry = list + marks_before[token / 32] + count_bits(marks[token / 32] & lower);
+      Team::add(&entry->tally, TokenCount::kOneOutput);
+    });
+  }
+
+  /// Leaves only the bans that always hold.
+  NGRAMOPS_TEAM void reset_planes() {
+    uint32_t *const hidden = view_.hidden(slot_), *const banned = view_.banned(slot_);
+    Team::sync();
+    if (request_.sizes.forbidden_words > 0) {
+      Team::copy(hidden, lists_.forbidden, 4 * view_.plane_words);
+      Team::copy(banned, lists_.forbidden, 4 * view_.plane_words);
+    } else {
+      Team::zero(hidden, view_.plane_words), Team::zero(banned, view_.plane_words);
+    }
+    Team::sync();
+    for (int32_t i = Team::rank(); i < request_.sizes.bans; i += Team::size()) ban(lists_.bans[i]);
+    for_each_listed([&](const TokenCount& entry) { set_bit(hidden, entry.token); });
+    progress_.has_passing_bans = false;
+  }
+
+  /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
+  /// token.
+  NGRAMOPS_TEAM void update_bans(int32_t last) {
+    if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
+    if (progress_.has_passing_bans) reset_planes();
+    const HistoryScan<Team, int32_t> scan{history(), progress_.length};
+    bool any = false;
+    for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
+      const BadWord word = lists_.bad_words[i];
+      const int32_t start = scan.length - word.context_length;
+      if (word.last_of_context != last || start < request_.prompt_length) continue;
+      int32_t unmatched = word.context_length - 1;
+      const int32_t* const context = lists_.context_tokens + word.context_begin;
+      while (unmatched > 0 && context[unmatched - 1] == scan[start + unmatched - 1]) --unmatched;
+      if (unmatched == 0) ban(word.token), any = true;
+    }
+    if (request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
+      Team::sync();  // The last token is in the history.
+      scan.for_each_repeat(
+          0, request_.ngram_size - 1, [&](int32_t token) { return view_.has_token(token); },
+          [&](int32_t token) { ban(token), any = true; });
+    }
+    progress_.has_passing_bans = Team::any(any);
+  }
+
+  const SamplerView& view_;
+  const int64_t slot_;
+  const Request& request_;
+  const RequestLists lists_;
+  Progress progress_;
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,156 @@
+"""One request's settings, from the values that JSON or a framework gives."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+from ngramops import _native
+from ngramops._arrays import as_lists
+from ngramops._prepared import PickledAsArguments
+
+_OP = "SamplingParams"
+
+
+class _FrozenDict(dict[int, float]):
+    """Unlike a mapping proxy, it can be hashed, copied and written as JSON."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(f"{_OP}: logit_bias cannot be changed; use dataclasses.replace")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _real(op: str, name: str, value: Any) -> Any:
+    """The binding converts it, and refuses what does not fit."""
+    value = as_lists(op, name, value, 0)
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{op}: {name} must be a number, got {type(value).__name__}")
+    return value
+
+
+def _integer(op: str, name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    value = as_lists(op, name, value, 0)
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole:
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r:.40}")
+    return int(value)
+
+
+def _flag(op: str, name: str, value: Any) -> bool:
+    if as_lists(op, name, value, 0) not in (True, False):
+        raise TypeError(f"{op}: {name} must be true or false, got {value!r:.40}")
+    return bool(value)
+
+
+def token_ids(op: str, name: str, value: Any) -> tuple[int, ...]:
+    """From any iterable or array of them, or from one."""
+    items = as_lists(op, name, value)
+    entry = f"each token of {name}"
+    return tuple(
+        [_integer(op, entry, item) for item in (items if type(items) is list else [items])]
+    )
+
+
+def _phrases(op: str, name: str, value: Any) -> tuple[tuple[int, ...], ...]:
+    words = as_lists(op, name, value, 2)
+    if type(words) is not list or any(type(word) is not list for word in words):
+        raise TypeError(f"{op}: {name} must be a list of lists of token ids, got {value!r:.40}")
+    return tuple(
+        tuple(itertools.takewhile(lambda token: token != -1, token_ids(op, name, word)))
+        for word in words
+    )
+
+
+def _biases(op: str, name: str, value: Any) -> Mapping[int, float]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{op}: {name} must map token ids to numbers, got {type(value).__name__}")
+    biases = {}
+    for key, bias in value.items():
+        try:
+            token = int(key) if isinstance(key, str) else _integer(op, f"a key of {name}", key)
+        except ValueError:
+            raise ValueError(f"{op}: a key of {name} must be a token id, got {key!r:.40}") from None
+        biases[token] = bias if type(bias) is float else _real(op, f"a value of {name}", bias)
+    return _FrozenDict(biases)
+
+
+def _field(convert: Callable[[str, str, Any], Any], default: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"convert": convert})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SamplingParams(PickledAsArguments):
+    """One request's settings, for `Sampler.add`. They are checked here, and cannot be changed.
+
+    `None` stands for any default, so the fields of a JSON request can be passed as they are.
+
+    Args:
+        temperature: From 0, which is greedy, to 1e30.
+        top_k: Keeps that many tokens; all, if it is 0 or less.
+        top_p: From 0 to 1: the share of the weight to keep.
+        min_p: From 0 to 1: the least weight to keep, relative to the best token's.
+        seed: 64 bits. By default `add` draws one.
+        repetition_penalty: Above 0. For each token of the prompt or the output, it divides a
+            positive logit and multiplies a negative one.
+        presence_penalty: Subtracted once from each token of the output.
+        frequency_penalty: Subtracted for each time that a token is in the output.
+        no_repeat_ngram_size: If above 0, no n-gram of that length may occur twice, the prompt
+            included.
+        logit_bias: What to add to a token's logit, by its id as an integer or a string. -inf bans.
+        allowed_token_ids: Bans every other token.
+        bad_words_ids: Lists of token ids that the output may not contain. Each ends at a -1.
+        min_tokens: Until the output has that many, end tokens and stop tokens are banned, unless
+            nothing else is left.
+        max_tokens: The request finishes with `LENGTH` at that many.
+        stop_token_ids: The request finishes with `STOP` at one of these.
+        ignore_eos: Whether the request goes on after one of the sampler's `eos_token_ids`.
+        logprobs: If given, each step scores the token, and lists that many of the best.
+    """
+
+    temperature: float = _field(_real, 1.0)
+    top_k: int = _field(_integer, 0)
+    top_p: float = _field(_real, 1.0)
+    min_p: float = _field(_real, 0.0)
+    seed: int | None = _field(_integer, None)
+    repetition_penalty: float = _field(_real, 1.0)
+    presence_penalty: float = _field(_real, 0.0)
+    frequency_penalty: float = _field(_real, 0.0)
+    no_repeat_ngram_size: int = _field(_integer, 0)
+    logit_bias: Mapping[Any, float] | None = _field(_biases, None)
+    allowed_token_ids: Iterable[int] | None = _field(token_ids, None)
+    bad_words_ids: Iterable[Iterable[int]] = _field(_phrases, ())
+    min_tokens: int = _field(_integer, 0)
+    max_tokens: int | None = _field(_integer, None)
+    stop_token_ids: Iterable[int] = _field(token_ids, ())
+    ignore_eos: bool = _field(_flag, False)
+    logprobs: int | None = _field(_integer, None)
+
+    def __post_init__(self) -> None:
+        values = self.__dict__
+        for field in _FIELDS:
+            given = values[field.name]
+            if given is None:
+                values[field.name] = field.default
+            elif given is not field.default:
+                values[field.name] = field.metadata["convert"](_OP, field.name, given)
+        values["_handle"] = _native.request_params(tuple([values[f.name] for f in _FIELDS]))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in _FIELDS}
+
+    def _restore(self, arguments: dict[str, Any]) -> None:
+        SamplingParams.__init__(self, **arguments)
+
+
+_FIELDS = dataclasses.fields(SamplingParams)
+"""In the binding's order."""

@@ -1,0 +1,249 @@
+"""A server's whole sampling step."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn
+
+from ngramops import _native
+from ngramops._arrays import CUPY, JAX, Array, Stream, framework_of, stream_handle
+from ngramops._call import call
+from ngramops._docstrings import describes
+from ngramops._op import Arguments, Op, Outputs, batch_of, update_op
+from ngramops._params import SamplingParams, token_ids
+from ngramops._settings import value_checks
+
+
+class Step(NamedTuple):
+    tokens: Array
+    """-1 for a row that drew none."""
+    finished: Array
+    """The `Finished` flags of each row's slot, as uint8."""
+    log_probs: Array
+    """NaN unless the request asked for `logprobs`."""
+    ranks: Array
+    top_tokens: Array
+    """`[batch, max_logprobs]`, padded with -1."""
+    top_log_probs: Array
+
+
+def _step_outputs(*arguments: Any) -> Outputs:
+    logits, _, logits_rows, max_logprobs = arguments[5:9]
+    batch = batch_of(logits if logits_rows is None else logits_rows)
+    top = (*batch, max_logprobs)
+    return (
+        (batch, "int32"),
+        (batch, "uint8"),
+        (batch, "float32"),
+        (batch, "int32"),
+        (top, "int32"),
+        (top, "float32"),
+    )
+
+
+_STEP = Op(
+    "step_sampler",
+    _step_outputs,
+    result=lambda arrays: Step(*arrays),
+    count=6,
+    title="Sampler.step",
+)
+_APPEND = update_op("append_to_sampler", title="Sampler.append")
+_DEFAULT_PARAMS = SamplingParams()
+
+_described = describes(
+    slot="From 0 to `slots - 1`.",
+    slots="`[batch]`: each row's slot, by default the row's index. A negative one marks padding, "
+    "and no other may occur twice.",
+)
+
+
+def _as_tokens(tokens: Any) -> Any:
+    """What the binding reads: an array, a list or a tuple. It refuses anything else."""
+    as_is = isinstance(tokens, list | tuple | str | bytes) or hasattr(tokens, "__dlpack__")
+    return tokens if as_is or not isinstance(tokens, Iterable) else list(tokens)
+
+
+class Sampler:
+    """Holds requests in slots, and takes them from logits to their next tokens in one launch.
+
+    Each method is ordered on its stream, waits for no GPU, and takes effect in a graph that has
+    captured `step`. Any thread may call them, but the work of two calls must not run at once.
+
+    Args:
+        slots: How many requests it can hold.
+        vocab_size: Up to 2**22. Logits may have more columns, which are never read.
+        max_len: The most tokens of a prompt and its output together.
+        like: An array whose framework allocates all the memory, on its device.
+        eos_token_ids: A request finishes with `END` at one of these.
+        max_logprobs: The most that a request's `logprobs` may be, up to 256.
+        logprobs_mode: "raw" scores under `softmax(logits)`, and "processed" under the distribution
+            that was drawn from.
+        pool_bytes: The memory that the lists of all requests share. By default each slot has room
+            for `allowed_token_ids`, 500 biases and 200 bad words at once.
+        stream: A CUDA stream or its handle; by default the framework's current one.
+    """
+
+    def __init__(
+        self,
+        slots: int,
+        vocab_size: int,
+        max_len: int,
+        *,
+        like: Array,
+        eos_token_ids: int | Iterable[int] | None = (),
+        max_logprobs: int = 20,
+        logprobs_mode: str = "raw",
+        pool_bytes: int | None = None,
+        stream: Stream = None,
+    ) -> None:
+        self._framework = framework_of(like)
+        if self._framework is JAX:
+            raise ValueError(
+                "Sampler: a sampler writes to its arrays, and JAX arrays cannot be written. Use "
+                "apply_bitmask, apply_penalties, sample and score_tokens; or pass a NumPy, CuPy or "
+                "torch array as like, and give step your JAX logits outside jit"
+            )
+        ends = token_ids("Sampler", "eos_token_ids", () if eos_token_ids is None else eos_token_ids)
+        options = _native.sampler_options(
+            (like, slots, vocab_size, max_len, ends, max_logprobs, logprobs_mode, pool_bytes)
+        )
+        memory_bytes = options.memory_bytes()
+        slots, max_len = operator.index(slots), operator.index(max_len)
+        handle = None if stream is None else stream_handle("Sampler", stream)
+        self._arrays = tuple(
+            self._framework.empty(like, shape, dtype, handle)
+            for shape, dtype in (
+                ((slots, max_len), "int32"),
+                ((slots,), "int32"),
+                ((slots,), "int32"),
+                ((slots,), "uint8"),
+                ((memory_bytes,), "uint8"),
+            )
+        )
+        self._vocab_size = operator.index(vocab_size)
+        self._settings = operator.index(max_logprobs), self._vocab_size, logprobs_mode
+        self._handle = self._run(
+            "Sampler", _native.create_sampler, (*self._arrays[1:], options), stream
+        )
+
+    @property
+    def tokens(self) -> Array:
+        """int32 `[slots, max_len]`: each prompt, its output, and then -1. Only read it."""
+        return self._arrays[0]
+
+    @property
+    def lengths(self) -> Array:
+        """int32 `[slots]`, of each prompt and its output together. Only read it."""
+        return self._arrays[1]
+
+    @property
+    def prompt_lengths(self) -> Array:
+        """int32 `[slots]`. Only read it."""
+        return self._arrays[2]
+
+    @property
+    def finished(self) -> Array:
+        """uint8 `[slots]`, of `Finished` flags. Only read it."""
+        return self._arrays[3]
+
+    @property
+    def pool_free(self) -> int:
+        """The bytes of the pool that no request holds. One request can take them all."""
+        return int(self._handle.pool_free())
+
+    @_described
+    def add(
+        self,
+        slot: int,
+        prompt: Iterable[int] | Array,
+        params: SamplingParams | None = _DEFAULT_PARAMS,
+        *,
+        output: Iterable[int] | Array = (),
+        stream: Stream = None,
+    ) -> int:
+        """Replaces all that the slot holds with a new request, and returns the request's seed.
+
+        `prompt` is token ids: a list, or a 1-D array on the CPU or on the sampler's device. It may
+        hold ids outside the vocabulary. `params` are the request's settings. `output` is what a
+        pre-empted request had produced: with its seed, it goes on as if it had never stopped. After
+        an error, the slot is as it was.
+        """
+        params = _DEFAULT_PARAMS if params is None else params
+        if not isinstance(params, SamplingParams):
+            raise TypeError(
+                f"Sampler.add: params must be SamplingParams, got {type(params).__name__}"
+            )
+        seed = self._framework.host_seed() if params.seed is None else params.seed
+        tokens = _as_tokens(prompt), _as_tokens(() if output is None else output)
+        arguments = (self._handle, slot, *tokens, params.__dict__["_handle"], seed)
+        self._run("Sampler.add", _native.add_request, arguments, stream)
+        return seed
+
+    @_described
+    def step(
+        self,
+        logits: Array,
+        slots: Array | None = None,
+        *,
+        logits_rows: Array | None = None,
+        bitmask: Array | None = None,
+        bitmask_rows: Array | None = None,
+        out: tuple[Array, Array, Array, Array, Array, Array] | None = None,
+        stream: Stream = None,
+    ) -> Step:
+        """Draws each request's next token and appends it, in one launch. It writes no logits.
+
+        Row `b` serves `slots[b]` from `logits[logits_rows[b]]`, under the grammar's mask
+        `bitmask[bitmask_rows[b]]`; both indices default to `b`. Its token is that of::
+
+            x = cast(logits[:, :vocab_size], "float32")
+            apply_bitmask; ban all but allowed_token_ids; add logit_bias
+            apply_penalties; ban_phrases; ban_repeats; ban the end tokens until min_tokens
+            sample(x, seed=[seed], offset=[length])
+
+        A row whose slot is negative, finished or empty is not read, and gives -1. A row with a NaN
+        or with nothing left gives -1 too, and finishes its request with `ERROR`.
+        """
+        arrays = self._arrays
+        arguments = (*arrays, logits, slots, logits_rows, *self._settings, bitmask, bitmask_rows)
+        step: Step = call(_STEP, arguments, out, stream, arrays)
+        return step
+
+    @_described
+    def append(self, tokens: Array, slots: Array | None = None, *, stream: Stream = None) -> None:
+        """Records the caller's `tokens`, `[batch]` or `[batch, n]`, as `step` records its own.
+
+        Negative ones are skipped, and so are those after the one that finishes a request.
+        """
+        arrays = self._arrays
+        call(_APPEND, (*arrays, self._vocab_size, tokens, slots), None, stream, arrays)
+
+    @_described
+    def fork(
+        self, source: int, target: int, *, seed: int | None = None, stream: Stream = None
+    ) -> int:
+        """Copies the request in slot `source` to slot `target`, and returns the copy's seed.
+
+        By default `seed` follows from the source's seed and its number of forks so far, so the
+        copies differ from each other, and a seeded request repeats.
+        """
+        arguments = (self._handle, source, target, seed)
+        derived: int = self._run("Sampler.fork", _native.fork_request, arguments, stream)
+        return derived if seed is None else int(seed)
+
+    @_described
+    def remove(self, slot: int, *, stream: Stream = None) -> None:
+        """Makes the slot as if it had never been added, and frees its lists."""
+        self._run("Sampler.remove", _native.remove_request, (self._handle, slot), stream)
+
+    def _run(self, op: str, kernel: Any, arguments: Arguments, stream: Stream) -> Any:
+        tokens = self._arrays[0]
+        handle = None if stream is None else stream_handle(op, stream)
+        usual = CUPY.current_stream(tokens) if self._framework is CUPY else None
+        return kernel((tokens, *arguments), 0, handle, usual, value_checks.get())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "Sampler: it cannot be pickled or copied; add each request to a new one, with its seed "
+            "and its output"
+        )

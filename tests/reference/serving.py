@@ -1,0 +1,140 @@
+"""A Sampler composed of NumPy and the separate ops, on the CPU."""
+
+import ngramops
+import numpy as np
+from ngramops import Finished
+
+
+def allowed_by(bitmask, vocab):
+    """`[masks, vocab]` of bool."""
+    bits = np.unpackbits(np.ascontiguousarray(bitmask).view(np.uint8), axis=1, bitorder="little")
+    return np.pad(bits, ((0, 0), (0, max(vocab - bits.shape[1], 0))))[:, :vocab].astype(bool)
+
+
+class ComposedSampler:
+    """Requests take their settings from `catalog`, by index, so that tables can hold them."""
+
+    def __init__(self, slots, vocab, max_len, catalog, *, eos, max_logprobs, mode):
+        self.vocab, self.max_len, self.max_logprobs, self.mode = vocab, max_len, max_logprobs, mode
+        self.tokens = np.full((slots, max_len), -1, np.int32)
+        self.lengths, self.prompt_lengths = np.zeros((2, slots), np.int32)
+        self.finished = np.zeros(slots, np.uint8)
+        self.kinds, self.seeds = np.full(slots, -1), np.zeros(slots, np.uint64)
+
+        def column(name, dtype, default=None):
+            values = [getattr(params, name) for params in catalog]
+            return np.array([default if value is None else value for value in values], dtype)
+
+        self.filters = {k: column(k, np.float32) for k in ("temperature", "top_p", "min_p")}
+        self.filters["top_k"] = column("top_k", np.int64)
+        penalties = ("repetition", "presence", "frequency")
+        self.penalties = {k: column(f"{k}_penalty", np.float32) for k in penalties}
+        self.ngram = column("no_repeat_ngram_size", np.int64)
+        self.min_tokens = column("min_tokens", np.int64)
+        self.max_tokens = column("max_tokens", np.int64, max_len)
+        self.logprobs = column("logprobs", np.int64, -1)
+        self.bias = np.zeros((len(catalog), vocab), np.float32)
+        self.forbidden, self.held = np.zeros((2, len(catalog), vocab), bool)
+        self.flags = np.zeros((len(catalog), vocab), np.uint8)
+        for i, params in enumerate(catalog):
+            for token, bias in (params.logit_bias or {}).items():
+                self.bias[i, token] = bias
+            if params.allowed_token_ids is not None:
+                self.forbidden[i] = ~np.isin(np.arange(vocab), params.allowed_token_ids)
+            self.held[i, [*eos, *params.stop_token_ids]] = True
+            self.flags[i, list(eos)] = 0 if params.ignore_eos else Finished.END.value
+            self.flags[i, list(params.stop_token_ids)] |= Finished.STOP.value
+        self.forbidden |= self.bias == -np.inf
+        words = [(word, i) for i, params in enumerate(catalog) for word in params.bad_words_ids]
+        self.trie = ngramops.TokenTrie([w for w, _ in words], groups=[i for _, i in words])
+
+    def remove(self, slot):
+        self.tokens[slot] = self.kinds[slot] = -1
+        self.lengths[slot] = self.prompt_lengths[slot] = self.finished[slot] = 0
+
+    def add(self, slot, prompt, kind, seed, output=()):
+        self.remove(slot)
+        self.tokens[slot, : len(prompt)] = prompt
+        self.lengths[slot] = self.prompt_lengths[slot] = len(prompt)
+        self.kinds[slot], self.seeds[slot] = kind, seed
+        if len(output):
+            self.append(np.array([output]), np.array([slot]))
+
+    def fork(self, source, target, seed):
+        for field in (self.tokens, self.lengths, self.prompt_lengths, self.finished, self.kinds):
+            field[target] = field[source]
+        self.seeds[target] = seed
+
+    def is_live(self, slots):
+        return (slots >= 0) & (self.kinds[slots] >= 0) & (self.finished[slots] == 0)
+
+    def append(self, tokens, slots):
+        for column in tokens.T:
+            taken = self.is_live(slots) & (column >= 0)
+            self._record(column[taken], slots[taken])
+
+    def _record(self, tokens, slots):
+        kinds = self.kinds[slots]
+        self.tokens[slots, self.lengths[slots]] = tokens
+        self.lengths[slots] += 1
+        longest = np.minimum(self.prompt_lengths[slots] + self.max_tokens[kinds], self.max_len)
+        full = self.lengths[slots] == longest
+        self.finished[slots] = self.flags[kinds, tokens] | full * Finished.LENGTH.value
+
+    @np.errstate(all="ignore")
+    def edit(self, logits, slots, allowed):
+        kinds, starts, ends = self.kinds[slots], self.prompt_lengths[slots], self.lengths[slots]
+        x = logits + self.bias[kinds]
+        x[self.forbidden[kinds] | ~allowed] = -np.inf
+        history = dict(rows=slots, ends=ends, out=x)
+        penalties = {name: values[kinds] for name, values in self.penalties.items()}
+        ngramops.apply_penalties(x, self.tokens, output_starts=starts, **penalties, **history)
+        ngramops.ban_phrases(x, self.trie, self.tokens, starts=starts, groups=kinds, **history)
+        ngramops.ban_repeats(x, self.tokens, n=self.ngram[kinds], **history)
+        held = self.held[kinds] & (ends - starts < self.min_tokens[kinds])[:, None]
+        x[held & ((x != -np.inf) & ~held).any(1, keepdims=True)] = -np.inf
+        return x
+
+    def step(self, logits, slots, logits_rows, bitmask, bitmask_rows):
+        batch, live = len(slots), self.is_live(slots)
+        top = (batch, self.max_logprobs)
+        out = ngramops.Step(
+            np.full(batch, -1, np.int32),
+            None,
+            np.full(batch, np.nan, np.float32),
+            np.zeros(batch, np.int32),
+            np.full(top, -1, np.int32),
+            np.full(top, np.nan, np.float32),
+        )
+        rows, own = np.flatnonzero(live), slots[live]
+        raw = logits[logits_rows[live], : self.vocab].astype(np.float32)
+        masks = np.concatenate([allowed_by(bitmask, self.vocab), np.ones((1, self.vocab), bool)])
+        x = self.edit(raw, own, masks[bitmask_rows[live]])
+        filters = {name: values[self.kinds[own]] for name, values in self.filters.items()}
+        draw = dict(seed=self.seeds[own], offset=self.lengths[own])
+        out.tokens[live] = tokens = ngramops.sample(x, **filters, **draw)
+
+        asks = (self.logprobs[self.kinds[own]] >= 0) & (tokens >= 0)
+        if self.mode == "raw":
+            scores = ngramops.score_tokens(raw[asks], tokens[asks], top=self.max_logprobs)
+        else:
+            filters, draw = ({k: v[asks] for k, v in each.items()} for each in (filters, draw))
+            scores = self._processed_scores(x[asks], tokens[asks], filters, draw)
+        spare = np.arange(self.max_logprobs) >= self.logprobs[self.kinds[own[asks]], None]
+        scores.top_tokens[spare] = -1
+        scores.top_log_probs[spare & ~np.isnan(scores.top_log_probs)] = -np.inf
+        for name in ("log_probs", "ranks", "top_tokens", "top_log_probs"):
+            getattr(out, name)[rows[asks]] = getattr(scores, name)
+
+        self._record(tokens[tokens >= 0], own[tokens >= 0])
+        self.finished[own[tokens < 0]] = Finished.ERROR
+        return out._replace(finished=np.where(slots >= 0, self.finished[slots], 0))
+
+    def _processed_scores(self, x, tokens, filters, draw):
+        """The top log-probabilities come from another sum, so they agree only to rounding."""
+        kept = ngramops.filter_logits(x, **filters)
+        scores = ngramops.score_tokens(
+            kept, tokens, top=self.max_logprobs, temperature=filters["temperature"]
+        )
+        drawn = ngramops.sample_with_log_probs(x, **filters, **draw)
+        return scores._replace(log_probs=drawn.kept_log_probs)

@@ -1,0 +1,81 @@
+"""`step` gives the results of the composed ops, with every feature mixed in one batch.
+
+A test on CUDA runs a sampler on the CPU too, so the two agree bit for bit.
+"""
+
+import numpy as np
+import pytest
+from devices import FLOATS
+from sampling.rows import logit_rows
+from serving.traffic import Traffic
+
+every_float = pytest.mark.parametrize("dtype", FLOATS, ids=lambda dtype: dtype.__name__)
+both_modes = pytest.mark.parametrize("mode", ["raw", "processed"])
+
+
+def short_rows(traffic, dtype):
+    def make():
+        rng = traffic.rng
+        rows = rng.normal(size=(64, traffic.vocab)) * rng.choice([0.5, 2, 6], (64, 1))
+        rows[:, traffic.common] += 3
+        rows[::4] = rows[::4].round()
+        rows[rng.random(rows.shape) < 0.02] = -np.inf
+        rows[0, rng.integers(traffic.vocab)] = rng.choice([np.nan, np.inf])
+        return rows.astype(np.float32).astype(dtype)
+
+    return make
+
+
+def awkward_rows(traffic, dtype):
+    """Every kind, and the usual kinds again with their best tokens among the listed ones."""
+    rows = logit_rows(traffic.vocab, dtype)
+    usual = np.tile(rows[:4].astype(np.float32), (4, 1))
+    usual[:, traffic.common] = usual.max(1, keepdims=True) + traffic.rng.integers(
+        -2, 2, (len(usual), len(traffic.common))
+    )
+    rows = np.concatenate([rows, usual.astype(dtype)])
+    return lambda: rows
+
+
+@both_modes
+@pytest.mark.parametrize("vocab", [1, 5, 33, 300])
+def test_short_rows(device, vocab, mode):
+    traffic = Traffic(device, 24, vocab, 40, mode=mode)
+    traffic.run(12, short_rows(traffic, FLOATS[vocab % 3]), shift=vocab % 2, pad=3)
+    assert traffic.drawn > 20
+
+
+@pytest.mark.barriers
+@pytest.mark.selection
+@both_modes
+def test_rows_that_a_cluster_shares(device, mode):
+    traffic = Traffic(device, 12, 9000, 900, mode=mode)
+    traffic.run(4, awkward_rows(traffic, FLOATS[2]))
+    assert traffic.drawn > 10
+
+
+@pytest.mark.heavy
+@every_float
+@pytest.mark.parametrize(
+    ("slots", "vocab", "shift", "steps", "mode"),
+    [
+        (16, 151_936, 0, 12, "raw"),
+        (30, 50_257, 1, 12, "processed"),
+        (60, 32_000, 0, 12, "processed"),
+        (150, 20_011, 3, 8, "raw"),
+        (3, 600_000, 0, 4, "raw"),
+    ],
+)
+def test_long_rows(device, dtype, slots, vocab, shift, steps, mode):
+    seed = FLOATS.index(dtype)
+    traffic = Traffic(device, slots, vocab, 6000, seed=seed, kinds=2 * min(slots, 40), mode=mode)
+    traffic.run(steps, awkward_rows(traffic, dtype), shift=shift)
+    assert traffic.drawn > slots * steps / 4
+
+
+@pytest.mark.heavy
+@every_float
+def test_a_third_of_a_million_rows(device, dtype):
+    traffic = Traffic(device, 2048, 70, 64, seed=FLOATS.index(dtype), kinds=600)
+    while traffic.drawn < 334_000:
+        traffic.run(20, short_rows(traffic, dtype))

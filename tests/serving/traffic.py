@@ -1,0 +1,154 @@
+"""Random requests that come and go, served by samplers and by the composed ops side by side."""
+
+import ngramops
+import numpy as np
+from devices import CPU
+from guards import Guarded, assert_same
+from ngramops import SamplingParams
+from reference.serving import ComposedSampler
+from sampling.rows import CHOICES
+
+MAX_LOGPROBS = 6
+
+
+class Traffic:
+    """Most listed tokens are among a few `common` ones, which the logits favour."""
+
+    def __init__(self, device, slots, vocab, max_len, *, seed=0, kinds=40, mode="raw"):
+        self.rng = rng = np.random.default_rng([seed, slots, vocab])
+        self.slots, self.vocab, self.max_len, self.mode = slots, vocab, max_len, mode
+        self.common = np.unique([0, vocab - 1, *rng.integers(0, vocab, 14)])
+        eos = [int(self.common[len(self.common) // 2]), int(rng.integers(vocab))]
+        self.catalog = [self.settings() for _ in range(kinds)]
+        self.oracle = ComposedSampler(
+            slots, vocab, max_len, self.catalog, eos=eos, max_logprobs=MAX_LOGPROBS, mode=mode
+        )
+        options = dict(eos_token_ids=eos, max_logprobs=MAX_LOGPROBS, logprobs_mode=mode)
+        options["pool_bytes"] = slots * (20 * vocab + 2048)
+        self.samplers = {
+            each: ngramops.Sampler(slots, vocab, max_len, like=each.put(self.common), **options)
+            for each in dict.fromkeys([CPU, device])
+        }
+        self.drawn = 0
+
+    def tokens(self, count, share=0.7):
+        rng = self.rng
+        common = rng.random(count) < share
+        return np.where(common, rng.choice(self.common, count), rng.integers(0, self.vocab, count))
+
+    def settings(self):
+        rng = self.rng
+
+        def maybe(odds, make):
+            return make() if rng.random() < odds else None
+
+        def biases():
+            tokens = self.tokens(rng.choice([3, 16, min(self.vocab, 1500)]), 0.3)
+            values = rng.choice([-np.inf, -100, -1, 0.3, 1, 1, 5, 30], len(tokens))
+            return dict(zip(tokens.tolist(), values.tolist(), strict=True))
+
+        def words():
+            return [self.tokens(rng.choice([1, 2, 2, 2, 3, 4]), 0.95) for _ in range(12)]
+
+        least = maybe(0.3, lambda: rng.integers(8))
+        return SamplingParams(
+            seed=int(rng.integers(2**64, dtype=np.uint64)),
+            **{name: rng.choice(values) for name, values in CHOICES.items()},
+            repetition_penalty=maybe(0.5, lambda: rng.choice([1.1, 2, 0.5])),
+            presence_penalty=maybe(0.4, lambda: rng.choice([0.1, 1, -0.5])),
+            frequency_penalty=maybe(0.4, lambda: rng.choice([0.1, 0.5, -0.01])),
+            no_repeat_ngram_size=maybe(0.25, lambda: rng.choice([1, 2, 2, 3, 70])),
+            logit_bias=maybe(0.4, biases),
+            allowed_token_ids=maybe(0.2, lambda: self.tokens(rng.choice([1, 3, self.vocab]), 0.5)),
+            bad_words_ids=maybe(0.4, words),
+            min_tokens=least,
+            max_tokens=maybe(0.5, lambda: (least or 0) + rng.integers(1, 30)),
+            stop_token_ids=maybe(0.3, lambda: self.tokens(2, 0.4)),
+            ignore_eos=maybe(0.5, lambda: True),
+            logprobs=maybe(0.3, lambda: rng.choice([0, 1, 2, MAX_LOGPROBS])),
+        )
+
+    def add(self, slot):
+        rng = self.rng
+        prompt = self.tokens(rng.integers(self.max_len * 3 // 4), rng.choice([0.01, 0.7]))
+        prompt[rng.random(len(prompt)) < 0.03] = rng.choice([-200, self.vocab + 5])
+        output = self.tokens(rng.integers(self.max_len // 4) * (rng.random() < 0.2), 0.1)
+        kind = rng.integers(len(self.catalog))
+        on_device = rng.random() < 0.1
+        for device, sampler in self.samplers.items():
+            given = [device.put(ids) if on_device else ids for ids in (prompt, output)]
+            seed = sampler.add(slot, given[0], self.catalog[kind], output=given[1])
+        self.oracle.add(slot, prompt, kind, seed, output)
+
+    def churn(self):
+        """Refills most slots that are not live, and forks, replaces or removes a few."""
+        rng, everyone = self.rng, np.arange(self.slots)
+        chances = np.where(self.oracle.is_live(everyone), 0.01, 0.8)
+        for slot in everyone[rng.random(self.slots) < chances].tolist():
+            source, action = int(rng.integers(self.slots)), rng.random()
+            if action < 0.05:
+                for sampler in (self.oracle, *self.samplers.values()):
+                    sampler.remove(slot)
+            elif action < 0.25 and source != slot and self.oracle.kinds[source] >= 0:
+                (seed,) = {sampler.fork(source, slot) for sampler in self.samplers.values()}
+                self.oracle.fork(source, slot, seed)
+            else:
+                self.add(slot)
+
+    def batch(self, size):
+        slots = self.rng.permutation(self.slots)[:size]
+        return np.where(self.rng.random(size) < 0.03, -1, slots)
+
+    def append(self):
+        slots, width = self.batch(-(-self.slots // 4)), self.rng.choice([1, 4, 24])
+        tokens = self.tokens(len(slots) * width, 0.7 / width).reshape(len(slots), width)
+        tokens[self.rng.random(tokens.shape) < 0.2] = -1
+        self.oracle.append(tokens, slots)
+        for device, sampler in self.samplers.items():
+            sampler.append(device.put(tokens), device.put(slots))
+
+    def bitmask(self):
+        """Dense, sparse, full and empty masks, at times shorter or longer than the vocabulary."""
+        words = max(-(-self.vocab // 32) + self.rng.choice([0, 0, -1, 2]), 1)
+        shares = np.array([0.5, 0.5, 0.98, 3 / self.vocab, 1, 0])[:, None]
+        bits = self.rng.random((len(shares), 32 * words)) < shares
+        return np.packbits(bits, axis=1, bitorder="little").view(np.int32)
+
+    def step(self, logits, *, shift=0, pad=0):
+        rng, slots, bitmask = self.rng, self.batch(self.slots), self.bitmask()
+        odds = np.array([10, 10, 10, 3, 3, 0.3, 64])
+        arrays = dict(
+            slots=slots,
+            logits_rows=rng.integers(len(logits), size=len(slots), dtype=np.int32),
+            bitmask=bitmask,
+            bitmask_rows=rng.choice([*range(len(bitmask)), -1], len(slots), p=odds / odds.sum()),
+        )
+        kinds = self.oracle.kinds[slots]
+        expected = self.oracle.step(logits, **arrays)
+        self.drawn += (expected.tokens >= 0).sum()
+
+        def describe(b):
+            given = {name: arrays[name][b] for name in ("slots", "logits_rows", "bitmask_rows")}
+            return f"{device.name}, {name}, {given}, {self.catalog[kinds[b]]!r:.900}"
+
+        for device, sampler in self.samplers.items():
+            rows = Guarded.holding(device, logits, shift, pad).view
+            got = device.get(sampler.step(rows, **{k: device.put(v) for k, v in arrays.items()}))
+            for name, ours, theirs in zip(expected._fields, got, expected, strict=True):
+                if name == "top_log_probs" and self.mode == "processed" and device is CPU:
+                    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-4)
+                    theirs[:] = ours  # For the other device to match.
+                assert_same(ours, theirs, describe)
+
+    def check_state(self):
+        for device, sampler in self.samplers.items():
+            for name in ("tokens", "lengths", "prompt_lengths", "finished"):
+                assert_same(device.get(getattr(sampler, name)), getattr(self.oracle, name), name)
+
+    def run(self, steps, make_logits, **layout):
+        for step in range(steps):
+            self.churn()
+            if step % 4 == 2:
+                self.append()
+            self.step(make_logits(), **layout)
+        self.check_state()
