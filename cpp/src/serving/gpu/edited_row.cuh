@@ -153,10 +153,10 @@ struct EditedRow : ContiguousRow<T> {
   template <int Packs>
   __device__ Pack<uint32_t, Packs> bits_of_packs(const TokenBits plane, uint32_t first) const {
     constexpr uint32_t kStep = cuda::kWarpSize * ChunkT::kPerPack;
-    __builtin_assume(plane.count == 0 || __isGlobal(plane.words));
     Pack<uint32_t, Packs> bits;
     if (begin == 0 && (first + (Packs - 1) * kStep) / 32 < plane.count) [[likely]] {
       const auto* bytes = reinterpret_cast<const uint8_t*>(plane.words) + first / 8;
+      __builtin_assume(__isGlobal(bytes));
 #pragma unroll
       for (int p = 0; p < Packs; ++p)
         bits.at[p] = bytes[p * kStep / 8] >> (ChunkT::kPerPack < 8 ? first % 8 : 0);

@@ -41,14 +41,17 @@ __device__ __noinline__ void report_fault(const SamplerStepArgs& args) {
 __device__ bool open_row(const SamplerStepArgs& args) {
   StepMemory& memory = StepMemory::get();
   const int64_t b = cluster_id(), slot = args.slots[b], logits_row = args.logits_rows[b];
-  if (threadIdx.x < sizeof(SlotRecord) / sizeof(uint4)) {
-    const auto* record = reinterpret_cast<const uint4*>(args.view.records + slot);
-    reinterpret_cast<uint4*>(&memory.record)[threadIdx.x] =
-        args.view.has(slot) ? record[threadIdx.x] : uint4{};
-  } else if (threadIdx.x == kWarpSize) {
-    memory.slot = slot, memory.logits_row = logits_row, memory.mask_row = args.bitmask.rows[b];
-  }
-  const bool faulty = BlockTeam::any(bool(args.fault<BlockTeam>(b)));
+  const int64_t mask_row = args.bitmask.rows[b];
+  const bool copies = threadIdx.x < sizeof(SlotRecord) / sizeof(uint4);
+  const uint4 word = copies && args.view.has(slot)
+                         ? reinterpret_cast<const uint4*>(args.view.records + slot)[threadIdx.x]
+                         : uint4{};
+  // Before any store, which would make the rule load the indices again.
+  const bool finds_fault = bool(args.fault<BlockTeam>(b));
+  if (copies) reinterpret_cast<uint4*>(&memory.record)[threadIdx.x] = word;
+  if (threadIdx.x == kWarpSize)
+    memory.slot = slot, memory.logits_row = logits_row, memory.mask_row = mask_row;
+  const bool faulty = BlockTeam::any(finds_fault);
   if (!faulty && memory.record.is_live() && logits_row >= 0) [[likely]]
     return true;
   if (cluster_rank() != 0) return false;
@@ -115,7 +118,7 @@ __device__ SortKey share_only_match(SortKey own) {
 
 /// One pass of the sampling machine. Every thread gets the sort key that it ends on.
 template <class T, bool kOneBlockPerSm>
-__device__ __forceinline__ SortKey run_pass(const Launch& launch) {
+__device__ __forceinline__ SortKey find_sort_key(const Launch& launch) {
   using Row = ClusterRow<EditedRow<T>>;
   SampleMemory& memory = SampleMemory::get();
   const FirstPassPlan plan{false, memory.plan.factor, memory.plan.top_k};
@@ -134,24 +137,43 @@ __device__ __forceinline__ SortKey run_pass(const Launch& launch) {
   return found ? sort_key : share_only_match(find_only_match<Row>());
 }
 
-/// After a pass, changes the row for the next one if sampling needs it: to free the end tokens when
-/// nothing else is left, or to find the last token that is kept.
-template <class T>
-__device__ __noinline__ bool repeats_pass(const Launch& launch) {
+/// Sets `drawn`, or for Goal::kKeptSet `last_kept`.
+template <class T, bool kOneBlockPerSm>
+__device__ __forceinline__ void run_pass(const Launch& launch) {
+  const SortKey sort_key = find_sort_key<T, kOneBlockPerSm>(launch);
+  if (threadIdx.x == 0) {
+    StepMemory& memory = StepMemory::get();
+    const RowParams& params = SampleMemory::get().job.params;
+    const bool draws = params.goal != Goal::kKeptSet;
+    if (draws)
+      memory.drawn = SampleMemory::machine().result(ClusterRow<EditedRow<T>>(), params, sort_key);
+    memory.last_kept = draws ? kMaxSortKey : sort_key;
+  }
+  __syncthreads();
+}
+
+/// The passes that sampling may need after the first: to free the end tokens when nothing else is
+/// left, and to find the last token that is kept. A loop around the first would spill its
+/// registers.
+template <class T, bool kOneBlockPerSm>
+__device__ __noinline__ void run_more_passes(const Launch& launch) {
   const StepMemory& memory = StepMemory::get();
   RowParams& params = SampleMemory::get().job.params;
   RowEdits& edits = EditMemory::get().edits;
-  const bool frees_ends =
-      memory.drawn.token < 0 && memory.drawn.value == -kInfinity && edits.holds_ends;
-  const bool finds_last_kept = memory.drawn.token >= 0 && params.goal == Goal::kTokenAndLogProbs &&
-                               memory.record.request.logprobs > 0;
-  if (!frees_ends && !finds_last_kept) return false;
-  restart_row<T>(launch, [&] {
-    if (frees_ends) edits.holds_ends = false;
-    if (finds_last_kept) params.goal = Goal::kKeptSet;
-    SampleMemory::get().plan = params.first_pass_plan();
-  });
-  return true;
+  for (;;) {
+    const bool frees_ends =
+        memory.drawn.token < 0 && memory.drawn.value == -kInfinity && edits.holds_ends;
+    const bool finds_last_kept = memory.drawn.token >= 0 &&
+                                 params.goal == Goal::kTokenAndLogProbs &&
+                                 memory.record.request.logprobs > 0;
+    if (!frees_ends && !finds_last_kept) return;
+    restart_row<T>(launch, [&] {
+      if (frees_ends) edits.holds_ends = false;
+      if (finds_last_kept) params.goal = Goal::kKeptSet;
+      SampleMemory::get().plan = params.first_pass_plan();
+    });
+    run_pass<T, kOneBlockPerSm>(launch);
+  }
 }
 
 template <class T>
@@ -174,7 +196,7 @@ __device__ __noinline__ void store_scores(const SamplerStepArgs& args) {
 
 /// The pass before `store_scores`. A rank in the edited row needs none.
 template <class T, bool kOneBlockPerSm>
-__device__ __forceinline__ void read_row_to_score(const Launch& launch) {
+__device__ __noinline__ void read_row_to_score(const Launch& launch) {
   const bool processed = launch.args.processed;
   const int top = StepMemory::get().record.request.logprobs;
   if (processed && top == 0) return;
@@ -204,17 +226,8 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   init_row<T>(launch);
   __syncthreads();
 
-  do {
-    const SortKey sort_key = run_pass<T, kOneBlockPerSm>(launch);
-    if (threadIdx.x == 0) {
-      const RowParams& params = SampleMemory::get().job.params;
-      const bool draws = params.goal != Goal::kKeptSet;
-      if (draws) memory.drawn = SampleMemory::machine().result(Row(), params, sort_key);
-      memory.last_kept = draws ? kMaxSortKey : sort_key;
-    }
-    __syncthreads();
-  } while ((memory.drawn.token < 0 || args.processed) && repeats_pass<T>(launch));
-
+  run_pass<T, kOneBlockPerSm>(launch);
+  if (memory.drawn.token < 0 || args.processed) run_more_passes<T, kOneBlockPerSm>(launch);
   if (memory.drawn.token >= 0 && memory.record.request.logprobs >= 0) {
     read_row_to_score<T, kOneBlockPerSm>(launch);
     store_scores<T>(args);
