@@ -29,7 +29,7 @@ def test_it_runs_with_only_numpy_and_the_ban_takes_effect(tmp_path):
     assert masked[:3] == free[:3]
     assert masked[3] != free[3]
     assert other_masked == other_free
-    assert len(re.findall(r"ngram_embedding \d+ us, ban_phrases \d+ us, sample \d+ us", text)) == 2
+    assert len(re.findall(r"ngram_embedding \d+ us, Sampler.step \d+ us", text)) == 2
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,26 @@ struct StateArrays {
                     decay,         top_p_min, reset_tokens, finished, request_counts};
 };
 
+/// The arrays of a Sampler.
+struct SamplerMemory {
+  explicit SamplerMemory(const SamplerOptions& given) : options(given) {}
+
+  SamplerOptions options;
+  I32 tokens{options.slots, options.max_len}, lengths{options.slots}, prompt_lengths{options.slots};
+  U8 finished{options.slots}, memory{options.memory_bytes()};
+  SamplerArrays arrays{tokens, lengths, prompt_lengths, finished, memory};
+};
+
+struct StepArrays {
+  StepArrays(int64_t rows, int64_t max_logprobs) : batch(rows), top(max_logprobs) {}
+
+  int64_t batch, top;
+  I32 tokens{batch}, ranks{batch}, top_tokens{batch, top};
+  U8 finished{batch};
+  F32 log_probs{batch}, top_log_probs{batch, top};
+  Step step{tokens, finished, log_probs, ranks, top_tokens, top_log_probs};
+};
+
 template <class Error, class Call>
 testing::AssertionResult throws(const Call& call, const std::string& wanted) {
   try {

@@ -136,6 +136,28 @@ TEST_F(Cuda, ACapturedDecodeStepEqualsTheCpus) {
   });
 }
 
+TEST_F(Cuda, ACapturedSamplerEqualsTheCpus) {
+  expect_same([&](Copies& put, int64_t vocab) {
+    const TensorView logits = put(random_array<F32>({kBatch, vocab}, 97, 0.125));
+    const SamplerMemory host({.slots = kBatch, .vocab_size = vocab, .max_len = 400});
+    const StepArrays made(kBatch, host.options.max_logprobs);
+    const Step out{put(made.tokens), put(made.finished),   put(made.log_probs),
+                   put(made.ranks),  put(made.top_tokens), put(made.top_log_probs)};
+    Copies scratch(logits.device);
+    const Context context = put.context();
+    Sampler sampler(host.options,
+                    {put(host.tokens), put(host.lengths), put(host.prompt_lengths),
+                     put(host.finished), scratch(host.memory)},
+                    context);
+    sampler.add(0, random_array<I32>({300}, 50),
+                {.top_p = 0.9f, .seed = 1, .repetition_penalty = 1.3f, .logprobs = 3}, {}, context);
+    sampler.fork(0, 2, {}, context);
+    put.replay([&] {
+      for (int i = 0; i < 3; ++i) sampler.step({logits}, out, context);
+    });
+  });
+}
+
 TEST_F(Cuda, TheSortIgnoresAnErrorThatTheCallerLeftBehind) {
   expect_same([&](Copies& put, int64_t vocab) {
     const TensorView probs = put(random_array<F32>({kBatch, vocab}, 200, 0.005));

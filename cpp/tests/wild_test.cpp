@@ -203,6 +203,50 @@ void wild_sampling(Wild& w) {
   filter_logits(logits, params, w.out(logits.dtype, {w.batch, w.vocab}), kUnchecked);
 }
 
+void wild_serving(Wild& w) {
+  const TensorView logits = w.floats(w.float_type(), {w.batch, w.vocab});
+  const TensorView masks = w.noise(DType::kInt32, {2, w.below(w.vocab / 16 + 2)});
+  const auto floats = [&](Sizes sizes) { return w.out(DType::kFloat32, sizes); };
+  const auto ids = [&](Sizes sizes) { return w.out(w.index_type(), sizes); };
+  apply_bitmask(logits, masks, w.ints({w.batch}, 1), w.out(logits.dtype, {w.batch, w.vocab}),
+                kUnchecked);
+  expect_ids(w, {w.batch, 3}, w.vocab, [&](auto& top) {
+    score_tokens(logits, w.ints({w.batch}, w.vocab), w.per_row(2),
+                 {floats({w.batch}), ids({w.batch}), floats({w.batch}), top, floats({w.batch, 3})},
+                 kUnchecked);
+  });
+
+  SamplerMemory memory({.slots = 3,
+                        .vocab_size = w.vocab,
+                        .max_len = 40,
+                        .max_logprobs = 2,
+                        .logprobs_mode = w.one_of({LogprobsMode::kRaw, LogprobsMode::kProcessed}),
+                        .pool_bytes = 768});
+  Sampler sampler(memory.options, memory.arrays);
+  const auto token = [&] { return w.below(w.vocab); };
+  for (int round = 0; round < 4; ++round) {
+    const int64_t slot = w.below(3);
+    sampler.add(slot, w.ints({w.below(40)}, w.vocab),
+                {.top_k = w.below(4),
+                 .frequency_penalty = 1,
+                 .no_repeat_ngram_size = w.below(3),
+                 .logit_bias = {{token(), 3e38f}, {token(), -kInf}},
+                 .bad_words_ids = {{token(), token()}},
+                 .min_tokens = 2,
+                 .stop_token_ids = {token()},
+                 .logprobs = w.below(3)});
+    sampler.fork(slot, (slot + 1) % 3);
+    sampler.append(w.ints({w.batch, w.below(30)}, w.vocab), w.ints({w.batch}, 2), kUnchecked);
+    expect_ids(w, {w.batch}, w.vocab, [&](auto& tokens) {
+      sampler.step(
+          {logits, w.ints({w.batch}, 2), w.ints({w.batch}, 2), masks, w.ints({w.batch}, 1)},
+          {tokens, w.out(DType::kUInt8, {w.batch}), floats({w.batch}), ids({w.batch}),
+           ids({w.batch, 2}), floats({w.batch, 2})},
+          kUnchecked);
+    });
+  }
+}
+
 void wild_top_p(Wild& w) {
   const TensorView probs = w.floats(w.float_type(), {w.batch, w.vocab}, w.one_of({1e-3f, 2.0f}));
   const TensorView top_p = w.per_row(1), top_k = w.ints({w.batch}, w.vocab),
@@ -260,6 +304,7 @@ void wild_tensor_ops(Wild& w) {
 TEST(WildValues, Embedding) { run_wild(wild_embedding); }
 TEST(WildValues, Masking) { run_wild(wild_masking); }
 TEST(WildValues, Sampling) { run_wild(wild_sampling); }
+TEST(WildValues, Serving) { run_wild(wild_serving); }
 TEST(WildValues, TopP) { run_wild(wild_top_p); }
 TEST(WildValues, TensorOps) { run_wild(wild_tensor_ops); }
 

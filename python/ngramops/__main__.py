@@ -1,6 +1,6 @@
 """`python -m ngramops`: a short decode loop on each device at hand. It needs only NumPy.
 
-The toy model's logits are its n-gram embedding, so each step hashes, masks and samples.
+The toy model's logits are its n-gram embedding, so each step hashes, and a Sampler draws.
 """
 
 import importlib
@@ -49,28 +49,27 @@ def find_gpu() -> Device | None:
 def decode(device: Device, banned: list[list[int]]) -> tuple[list[list[int]], dict[str, float]]:
     """Each prompt's new tokens, and each op's median microseconds."""
     hash = ngramops.NgramHash.longcat(VOCAB, base_rows=61, n=3, k=2, eos_token=0)
-    trie = ngramops.TokenTrie(banned)
     shape = (hash.num_rows, VOCAB // hash.columns)
     weight = device.put(4 * np.random.default_rng(0).standard_normal(shape, np.float32))
-    table = device.put(np.full((len(PROMPTS), STEPS), -1, np.int32))
     tokens = device.put(np.array(PROMPTS, np.int32))
+    sampler = ngramops.Sampler(len(PROMPTS), VOCAB, 1 + STEPS, like=tokens)
+    for slot, prompt in enumerate(PROMPTS):
+        params = ngramops.SamplingParams(top_p=0.9, seed=slot, bad_words_ids=banned)
+        sampler.add(slot, [prompt], params)
     times = defaultdict(list)
 
     def timed(op: Callable[..., Array], *arguments: Any, **options: Any) -> Array:
         start = time.perf_counter()
         result = op(*arguments, **options)
         device.wait()
-        times[op.__name__].append(1e6 * (time.perf_counter() - start))
+        times[op.__qualname__].append(1e6 * (time.perf_counter() - start))
         return result
 
-    drawn = []
     for step in range(STEPS):
-        past = {"table": table, "positions": step, "store": True}
+        past = {"table": sampler.tokens, "positions": step}
         logits = timed(ngramops.ngram_embedding, hash, weight, tokens[:, None], **past)[:, 0]
-        timed(ngramops.ban_phrases, logits, trie, table, ends=step + 1, out=logits)
-        tokens = timed(ngramops.sample, logits, top_p=0.9, seed=7, offset=step)
-        drawn.append(tokens.tolist())
-    rows = [list(row) for row in zip(*drawn, strict=True)]
+        tokens = timed(sampler.step, logits).tokens
+    rows = sampler.tokens[:, 1:].tolist()
     return rows, {op: statistics.median(each) for op, each in times.items()}
 
 
