@@ -22,7 +22,6 @@ REQUESTS = [
 ]
 
 
-@torch.no_grad()
 def serve(model: Any, tokenizer: Any, requests: Sequence[Any], slots: int = 2) -> Iterator[Any]:
     """Yields each question with its answer, as it finishes."""
     vocab, eos = model.config.vocab_size, tokenizer.eos_token_id
@@ -42,7 +41,8 @@ def serve(model: Any, tokenizer: Any, requests: Sequence[Any], slots: int = 2) -
         bitmask = xgrammar.allocate_token_bitmask(slots, vocab)  # It starts with every bit set.
         for slot, (_, cache, matcher) in running.items():  # An engine would batch these calls.
             new = sampler.tokens[slot, cache.get_seq_length() : sampler.lengths[slot]]
-            logits[slot] = model(new[None], past_key_values=cache).logits[0, -1]
+            with torch.no_grad():
+                logits[slot] = model(new[None], past_key_values=cache).logits[0, -1]
             if matcher:
                 matcher.fill_next_token_bitmask(bitmask, slot)
         step = sampler.step(logits, bitmask=bitmask.to(logits.device))

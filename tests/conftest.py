@@ -6,6 +6,11 @@ import pytest
 from devices import CPU, CUDA, needs_gpu
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker is left to run it alone."""
+    items.sort(key=lambda item: item.path.name != "test_packaging.py")
+
+
 @pytest.fixture(
     params=[
         pytest.param(CPU, id="cpu"),

@@ -20,6 +20,10 @@ else()
   target_sources(ngramops PRIVATE core/gpu/absent.cpp)
 endif()
 target_sources(ngramops PRIVATE ${host_sources})  # After the kernels, which take longest.
+# Host files are small, so most of their time would go to the headers that they share.
+set_target_properties(ngramops PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+set_source_files_properties(${cuda_sources} TARGET_DIRECTORY ngramops
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Each *_simd.cpp is compiled once for each level of core/cpu/simd.h.
 set(levels 0)

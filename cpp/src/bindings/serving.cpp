@@ -29,7 +29,7 @@ ConstTensorView read_tokens(Call& call, const char* name, const char* entry_name
 }
 
 /// Python has turned what it was given into numbers and tuples.
-RequestParams read_params(nb::tuple arguments) {
+RequestParams read_request(nb::tuple arguments) {
   Call call("SamplingParams", arguments);
   RequestParams params;
   call.read("temperature", params.temperature);
@@ -65,7 +65,7 @@ LogprobsMode read_mode(Call& call) {
                                                              : LogprobsMode::kRaw;
 }
 
-SamplerOptions read_options(nb::tuple arguments) {
+SamplerOptions read_sampler_options(nb::tuple arguments) {
   Call call("Sampler", arguments);
   const nb::handle like = call.take();  // Only its framework and device matter.
   if (!is_array(like)) call.fail_type("like", "an array with __dlpack__", like);
@@ -164,8 +164,8 @@ void bind_serving(nb::module_& module) {
       .def("memory_bytes", &SamplerOptions::memory_bytes);
   nb::class_<Sampler>(module, "Sampler")
       .def("pool_free", &Sampler::pool_free, nb::call_guard<nb::gil_scoped_release>());
-  module.def("request_params", read_params);
-  module.def("sampler_options", read_options);
+  module.def("request_params", read_request);
+  module.def("sampler_options", read_sampler_options);
   define(module, "create_sampler", create, "Sampler");
   define(module, "add_request", add_request, "Sampler.add");
   define(module, "fork_request", fork_request, "Sampler.fork");

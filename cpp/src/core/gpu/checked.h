@@ -91,7 +91,4 @@ class PerDevice {
   std::atomic<T*> values_[kMaxDevices] = {};
 };
 
-/// An empty kernel, compiled for the same architectures as all the others.
-const void* probe_kernel();
-
 }  // namespace ngramops::detail::cuda

@@ -1,4 +1,4 @@
-#include "core/gpu/checked.h"
+#include "core/gpu/runtime.h"
 
 namespace ngramops::detail::cuda {
 namespace {

@@ -50,6 +50,9 @@ void require_device(const char* op, int device);
 
 int current_device(const char* op);
 
+/// An empty kernel, compiled for the same architectures as all the others.
+const void* probe_kernel();
+
 DeviceFacts device_facts(Stream stream);
 
 bool is_capturing(Stream stream);
