@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <stdexcept>
+#include <utility>
 
 namespace ngramops::python {
 namespace {
@@ -31,7 +32,7 @@ bool is_tensor(nb::handle array) {
 }
 
 /// Only these can require grad or be negated views, and each question costs 0.1 µs.
-void check_floats(nb::handle tensor, bool written) {
+void check_floats(nb::handle tensor, bool written, bool seen) {
   if (nb::getattr(tensor, names().requires_grad).is(Py_True)) {
     if (written) throw std::invalid_argument("is written, so it must not require grad");
     if (torch.module.attr("is_grad_enabled")().is(Py_True)) {
@@ -39,7 +40,7 @@ void check_floats(nb::handle tensor, bool written) {
           "requires grad, and the result would have none; detach it, or use torch.no_grad()");
     }
   }
-  if (tensor.attr(names().is_neg)().is(Py_True)) {
+  if (!seen && tensor.attr(names().is_neg)().is(Py_True)) {
     throw std::invalid_argument("must hold its values, got a negated view; call resolve_neg()");
   }
 }
@@ -67,7 +68,8 @@ void TorchGuard::import_array(nb::handle array, const Borrowed& borrowed, bool w
   }
   check_storage(array, borrowed.view);
   const uint8_t kind = to_dlpack(borrowed.view.dtype).code;
-  if (kind != kDLInt && kind != kDLUInt && kind != kDLBool) check_floats(array, written);
+  if (kind != kDLInt && kind != kDLUInt && kind != kDLBool)
+    check_floats(array, written, std::exchange(last_floats_, array).is(array));
   if (!written) return;
   if (!written_.is_valid()) written_ = nb::list();
   nb::borrow<nb::list>(written_).append(array);

@@ -14,6 +14,7 @@ class TorchGuard {
   void finish() const;
 
  private:
+  nb::handle last_floats_;  ///< A call in place passes one tensor twice.
   nb::object written_;
 };
 

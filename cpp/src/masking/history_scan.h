@@ -125,11 +125,22 @@ struct HistoryScan {
     const auto may_repeat = [&](const Id* id) {
       return ((id[-back] == last) | !back) & (*id != banned);
     };
-    for_each(oldest + context, may_repeat, [&](int32_t i, int32_t token) {
+    const auto visit = [&](int32_t i, int32_t token) {
       if (token == banned || !may_ban(token) || suffix_match(i, context) < context) return;
       ban(token);
       banned = token;
-    });
+    };
+    int32_t first = oldest + context;
+    if constexpr (kAhead == 1) {  // Few tokens pass, so a CPU tests a run of them in vectors.
+      for (constexpr int32_t kRun = 32; first + kRun <= length; first += kRun) {
+        Id any = 0;
+        for (int32_t i = 0; i < kRun; ++i) any |= may_repeat(ids + first + i);
+        for (int32_t i = first; any && i < first + kRun; ++i) {
+          if (may_repeat(ids + i)) visit(i, (*this)[i]);
+        }
+      }
+    }
+    for_each(first, may_repeat, visit);
   }
 };
 

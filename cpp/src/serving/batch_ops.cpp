@@ -1,5 +1,7 @@
 #include "serving/batch_ops.h"
 
+#include <pthread.h>
+
 #include "core/checks/value_checks.h"
 #include "sampling/checks.h"
 #include "serving/step.h"
@@ -50,7 +52,11 @@ SamplerView check_sampler_arrays(Checker& check, const SamplerArrays& arrays, in
 
 std::mutex& mutex_of(const SamplerArrays& arrays) {
   constexpr size_t kCount = 251;  // A prime, so that few samplers share one.
-  static std::mutex mutexes[kCount];
+  static std::mutex* mutexes = [] {
+    // A child may inherit locked ones, so it starts afresh.
+    pthread_atfork(nullptr, nullptr, [] { mutexes = new std::mutex[kCount]; });
+    return new std::mutex[kCount];
+  }();
   return mutexes[reinterpret_cast<uintptr_t>(arrays.memory.data) % kCount];
 }
 

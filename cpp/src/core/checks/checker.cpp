@@ -221,7 +221,8 @@ void Checker::record(const char* name, const ConstTensorView& view, bool written
 
 const Checker::Binding* Checker::find(const char* dim) const {
   for (int b = 0; b < binding_count_; ++b) {
-    if (std::strcmp(bindings_[b].dim, dim) == 0) return &bindings_[b];
+    const char* known = bindings_[b].dim;
+    if (known == dim || (*known == *dim && std::strcmp(known, dim) == 0)) return &bindings_[b];
   }
   return nullptr;
 }
