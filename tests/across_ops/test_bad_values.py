@@ -20,6 +20,8 @@ BAD = {
     "presence": (ValueError, np.nan),
     "frequency": (ValueError, np.inf),
 }
+COUNTS = {("score_tokens", 1)}
+"""The integer results that are 0 for a bad row."""
 
 
 def seeds_with_arrays():
@@ -58,8 +60,10 @@ class Spoiled:
         good = self.good.run()
         with ngramops.check_values(False):
             unchecked = self.bad.run()
-        for got, wanted, padded in zip(CUDA.get(outputs), good, unchecked, strict=False):
-            marked = np.isnan(got) if got.dtype.kind == "f" else got == -1
+        results = zip(CUDA.get(outputs), good, unchecked, strict=False)
+        for i, (got, wanted, padded) in enumerate(results):
+            nothing = 0 if (self.bad.name, i) in COUNTS else -1
+            marked = np.isnan(got) if got.dtype.kind == "f" else got == nothing
             if len(got) == 3 and self.key != "counts":
                 assert marked[1].all()
                 assert_same([got[::2]], [wanted[::2]])
