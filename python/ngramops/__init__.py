@@ -4,14 +4,18 @@ from ngramops._embedding import embedding, ngram_embedding, ngram_ids, update_to
 from ngramops._hash import NgramHash
 from ngramops._masking import (
     Matches,
+    StringMatches,
     allow_phrases,
     apply_bitmask,
     apply_penalties,
     ban_phrases,
     ban_repeats,
+    ban_strings,
     bias_phrases,
     find_phrases,
+    find_strings,
     mask_continuations,
+    penalize_repeats,
     propose_draft,
 )
 from ngramops._params import SamplingParams
@@ -44,6 +48,7 @@ from ngramops._tensor_ops import (
     split_qkv,
     topk,
 )
+from ngramops._text import StringSet, Vocabulary
 from ngramops._top_p import Segment, TopPPlan, plan_top_p, sample_top_p, top_p_step, top_p_tokens
 from ngramops._trie import TokenTrie
 
@@ -61,9 +66,12 @@ __all__ = [
     "Scores",
     "Segment",
     "Step",
+    "StringMatches",
+    "StringSet",
     "TokenTrie",
     "TopK",
     "TopPPlan",
+    "Vocabulary",
     "add",
     "allow_phrases",
     "apply_bitmask",
@@ -72,6 +80,7 @@ __all__ = [
     "backends",
     "ban_phrases",
     "ban_repeats",
+    "ban_strings",
     "bias_phrases",
     "cast",
     "check_values",
@@ -79,11 +88,13 @@ __all__ = [
     "embedding",
     "filter_logits",
     "find_phrases",
+    "find_strings",
     "get_num_threads",
     "mask_continuations",
     "mul_add",
     "ngram_embedding",
     "ngram_ids",
+    "penalize_repeats",
     "plan_top_p",
     "propose_draft",
     "quantize",
@@ -115,8 +126,11 @@ for _class in (
     Scores,
     Segment,
     Step,
+    StringMatches,
+    StringSet,
     TokenTrie,
     TopK,
     TopPPlan,
+    Vocabulary,
 ):
     _class.__module__ = __name__

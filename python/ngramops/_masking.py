@@ -7,6 +7,7 @@ from ngramops._arrays import Array, Stream
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
 from ngramops._op import Floats, Ints, Op, Outputs, batch_of, like_first, size_within
+from ngramops._text import StringSet
 from ngramops._trie import TokenTrie
 
 
@@ -17,8 +18,21 @@ class Matches(NamedTuple):
     """The index of its phrase, or -1."""
 
 
+class StringMatches(NamedTuple):
+    ends: Array
+    """The column past the token in which each match ends, or -1."""
+    strings: Array
+    """The index of its string, or -1."""
+    excess: Array
+    """The bytes from its start to the end of that token, which a server cuts off; or 0."""
+
+
 def _match_outputs(history: Array, rows: Array | None, *_: Any) -> Outputs:
     return ((batch_of(history if rows is None else rows), "int32"),) * 2
+
+
+def _string_match_outputs(*arguments: Any) -> Outputs:
+    return (_match_outputs(*arguments)[0],) * 3
 
 
 def _draft_outputs(
@@ -35,6 +49,11 @@ _BAN_REPEATS = Op("ban_repeats", like_first)
 _APPLY_PENALTIES = Op("apply_penalties", like_first)
 _APPLY_BITMASK = Op("apply_bitmask", like_first)
 _FIND_PHRASES = Op("find_phrases", _match_outputs, result=lambda arrays: Matches(*arrays), count=2)
+_PENALIZE_REPEATS = Op("penalize_repeats", like_first)
+_BAN_STRINGS = Op("ban_strings", like_first)
+_FIND_STRINGS = Op(
+    "find_strings", _string_match_outputs, result=lambda arrays: StringMatches(*arrays), count=3
+)
 _PROPOSE_DRAFT = Op("propose_draft", _draft_outputs)
 
 
@@ -42,13 +61,14 @@ _described = describes(
     logits="`[batch, vocab]` of float32, float16 or bfloat16. The edited logits are returned, and "
     "`out=logits` edits them in place.",
     trie="The phrases.",
+    strings="A `StringSet`. The text of a history is the bytes of its tokens, joined.",
     history="`[history_rows, length]` of int32 or int64. Row `b`'s history is `h = "
     "history[rows[b], starts[b]:ends[b]]`. A negative token matches nothing.",
     rows="`[batch]`; by default `0..batch-1`. A negative entry leaves that row alone.",
     starts=f"The first column of each history. {PER_ROW}",
     ends="The column past each history; by default the row's end, less trailing negative tokens. "
     f"{PER_ROW}",
-    groups="Which of the trie's groups each row uses. A negative one leaves the row alone. "
+    groups="Which group of phrases or strings each row uses. A negative one leaves the row alone. "
     f"{PER_ROW}",
     n=f"The n-gram's length. {PER_ROW}",
     window=f"If above 0, only that many of the latest tokens count. {PER_ROW}",
@@ -57,6 +77,10 @@ _described = describes(
     presence=f"Subtracted once. {PER_ROW}",
     frequency=f"Subtracted for each occurrence. {PER_ROW}",
     output_starts=f"The column at which the output begins. {PER_ROW}",
+    multiplier=f"The penalty at `allowed_length`; 0 or more. {PER_ROW}",
+    base=f"What each further token multiplies it by; 1 or more. {PER_ROW}",
+    allowed_length=f"The shortest repeat whose next token is penalised; 1 or more. {PER_ROW}",
+    breakers="A 1-D array of tokens that no repeat crosses, and that are never penalised.",
     since=f"The history's end before this step. {PER_ROW}",
 )
 
@@ -192,6 +216,75 @@ def apply_penalties(
     """
     penalties = (repetition, presence, frequency, output_starts)
     return call(_APPLY_PENALTIES, (logits, history, rows, starts, ends, *penalties), out, stream)
+
+
+@_described
+def penalize_repeats(
+    logits: Array,
+    history: Array,
+    *,
+    multiplier: Floats,
+    base: Floats = 1.75,
+    allowed_length: Ints = 2,
+    window: Ints = 0,
+    breakers: Array | None = None,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """DRY: penalises each token by the length of the repeat that it would extend.
+
+    Let `m` be the longest suffix of the history, with no breaker in it, that occurred earlier
+    followed by the token. If `m >= allowed_length` and the token is no breaker::
+
+        x -= multiplier * base ** (m - allowed_length)
+
+    A finite logit stays finite.
+    """
+    penalty = (multiplier, base, allowed_length, window, breakers)
+    return call(_PENALIZE_REPEATS, (logits, history, rows, starts, ends, *penalty), out, stream)
+
+
+@_described
+def ban_strings(
+    logits: Array,
+    strings: StringSet,
+    history: Array,
+    *,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: Array | None = None,
+    stream: Stream = None,
+) -> Array:
+    """Bans exactly the tokens whose bytes would complete a string, however it is tokenised."""
+    return call(_BAN_STRINGS, (logits, history, rows, starts, ends, strings, groups), out, stream)
+
+
+@_described
+def find_strings(
+    strings: StringSet,
+    history: Array,
+    *,
+    since: Ints = 0,
+    rows: Array | None = None,
+    starts: Ints = 0,
+    ends: Ints | None = None,
+    groups: Ints = 0,
+    out: tuple[Array, Array, Array] | None = None,
+    stream: Stream = None,
+) -> StringMatches:
+    """The first string to end in a token at column `since` or later; of several, the longest.
+
+    It returns three int32 arrays of `[batch]`: the column past that token, the string's index, and
+    the number of bytes from the match's start to the token's end. Without a match: -1, -1 and 0.
+    """
+    arguments = (history, rows, starts, ends, strings, groups, since)
+    matches: StringMatches = call(_FIND_STRINGS, arguments, out, stream)
+    return matches
 
 
 @_described

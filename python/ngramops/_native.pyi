@@ -4,7 +4,9 @@ from typing import Any
 # Besides these, each op has a kernel: name(arguments, made, stream, usual_stream, checks).
 
 NgramHash: Any
+StringSet: Any
 TokenTrie: Any
+Vocabulary: Any
 
 class Array:
     def __init__(self, shape: Sequence[int], dtype: str, gpu: int, stream: int, /) -> None: ...

@@ -1,4 +1,4 @@
-"""What `NgramHash` and `TokenTrie` share: an immutable native object, and pickles."""
+"""What hashes, tries and string sets share: an immutable native object, and pickles."""
 
 import itertools
 import secrets

@@ -1,4 +1,4 @@
-"""How a torch graph holds a `TokenTrie` or an `NgramHash`.
+"""How a torch graph holds a prepared object, such as a `TokenTrie`.
 
 Compiled code reads the serial number of a living object at each call. Any other graph may outlive
 the object, or the process, so it carries the object's pickle as a constant tensor.
@@ -16,6 +16,7 @@ from torch.fx.experimental.sym_node import DynamicInt
 from ngramops._arrays import Array
 from ngramops._hash import NgramHash
 from ngramops._prepared import Prepared, by_serial
+from ngramops._text import StringSet, Vocabulary
 from ngramops._trie import TokenTrie
 
 # Dynamo would otherwise compile in the number of an object that a module holds, and so compile each
@@ -31,8 +32,8 @@ _unpacked: "weakref.WeakValueDictionary[str, Prepared]" = weakref.WeakValueDicti
 def by_serial_number(op: str, serial: int) -> Prepared:
     if (prepared := by_serial.get(serial)) is None:
         raise RuntimeError(
-            f"{op}: this graph names a trie or hash that no longer exists; make it again, with "
-            "torch.export if it must outlive that object"
+            f"{op}: this graph names a trie, hash or string set that no longer exists; make it "
+            "again, with torch.export if it must outlive that object"
         )
     return prepared
 
@@ -66,7 +67,7 @@ class _Unpickler(pickle.Unpickler):
     """A saved program is data, so its constants may name no other class."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return {"NgramHash": NgramHash, "TokenTrie": TokenTrie}[name]
+        return {each.__name__: each for each in (NgramHash, StringSet, TokenTrie, Vocabulary)}[name]
 
 
 def unpack(digest: str, data: Array) -> Prepared:

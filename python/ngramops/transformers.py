@@ -1,4 +1,4 @@
-"""Logits processors and a stopping criterion for transformers' `generate`.
+"""Logits processors and stopping criteria for transformers' `generate`.
 
 None changes the scores that it is given. `phrases` is a `TokenTrie`, such as `phrase_trie` makes
 from strings, or lists of token ids. An array parameter has one entry for each prompt.
@@ -13,7 +13,7 @@ import torch
 from transformers import LogitsProcessor, StoppingCriteria
 
 import ngramops
-from ngramops import TokenTrie
+from ngramops import StringSet, TokenTrie, Vocabulary
 from ngramops._arrays import Array
 from ngramops._generate import generation_of, remove_stock_warpers, token_ids
 from ngramops._op import Floats, Ints
@@ -22,11 +22,13 @@ from ngramops._trie import phrase_arrays
 __all__ = [
     "AllowedPhrases",
     "BadWords",
+    "BannedStrings",
     "NoRepeatNgram",
     "Penalties",
     "SamplingFilter",
     "SequenceBias",
     "StopPhrases",
+    "StopStrings",
     "phrase_trie",
 ]
 
@@ -200,6 +202,29 @@ class AllowedPhrases(_PhraseProcessor):
         )
 
 
+def _string_set(tokenizer: Any, strings: str | Iterable[str]) -> StringSet:
+    known = isinstance(tokenizer, Vocabulary)
+    vocabulary = tokenizer if known else Vocabulary.from_tokenizer(tokenizer)
+    return StringSet(vocabulary, [strings] if isinstance(strings, str) else strings)
+
+
+class BannedStrings(_Processor):
+    """None of the `strings` can appear in the output, however it would be tokenised.
+
+    `tokenizer` may also be its `Vocabulary`. The output starts at column `prompt_length`: by
+    default, where `generate` starts to add tokens.
+    """
+
+    def __init__(
+        self, tokenizer: Any, strings: str | Iterable[str], *, prompt_length: Ints | None = None
+    ) -> None:
+        self._strings, self._prompt_length = _string_set(tokenizer, strings), prompt_length
+
+    def __call__(self, input_ids: Array, scores: Array) -> Array:
+        starts = self._output_starts(self._prompt_length, scores)
+        return ngramops.ban_strings(scores, self._strings, input_ids, starts=starts)
+
+
 class NoRepeatNgram(_Processor):
     """As a `no_repeat_ngram_size` of `n`, with the `window` and `exempt` of `ban_repeats`."""
 
@@ -272,6 +297,15 @@ class SamplingFilter(_Processor):
         return kept if self._temperature in (0, 1) else kept.div_(self._temperature)
 
 
+def _new_matches(criterion: object, input_ids: Array, prompt_length: Ints | None) -> dict[str, Any]:
+    """Where a stopping criterion looks."""
+    if prompt_length is not None:
+        return {"starts": _per_row(prompt_length, input_ids)}
+    # Assisted decoding adds several tokens in a step.
+    last, length = max(input_ids.shape[1] - 1, 0), generation_of(criterion).prompt_length
+    return {"since": last if length is None else min(length, last)}
+
+
 class StopPhrases(StoppingCriteria):  # type: ignore[misc]
     """Stops each row whose new tokens complete one of the `phrases`.
 
@@ -283,9 +317,22 @@ class StopPhrases(StoppingCriteria):  # type: ignore[misc]
         self._trie, self._prompt_length = _trie(phrases), prompt_length
 
     def __call__(self, input_ids: Array, scores: Any = None, **kwargs: Any) -> Array:
-        if self._prompt_length is not None:
-            where = {"starts": _per_row(self._prompt_length, input_ids)}
-        else:  # Assisted decoding adds several tokens in a step.
-            last, length = max(input_ids.shape[1] - 1, 0), generation_of(self).prompt_length
-            where = {"since": last if length is None else min(length, last)}
+        where = _new_matches(self, input_ids, self._prompt_length)
         return ngramops.find_phrases(self._trie, input_ids, **where).ends >= 0
+
+
+class StopStrings(StoppingCriteria):  # type: ignore[misc]
+    """As `stop_strings`: stops each row whose new tokens complete one of the `strings`, as text.
+
+    `tokenizer` may also be its `Vocabulary`. A string may start in the prompt, unless
+    `prompt_length` is given.
+    """
+
+    def __init__(
+        self, tokenizer: Any, strings: str | Iterable[str], *, prompt_length: Ints | None = None
+    ) -> None:
+        self._strings, self._prompt_length = _string_set(tokenizer, strings), prompt_length
+
+    def __call__(self, input_ids: Array, scores: Any = None, **kwargs: Any) -> Array:
+        where = _new_matches(self, input_ids, self._prompt_length)
+        return ngramops.find_strings(self._strings, input_ids, **where).ends >= 0

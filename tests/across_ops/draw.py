@@ -5,7 +5,7 @@ import random
 
 import ml_dtypes
 import numpy as np
-from ngramops import NgramHash, TokenTrie
+from ngramops import NgramHash, StringSet, TokenTrie, Vocabulary
 
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16)
 ALPHABET = 5
@@ -28,6 +28,15 @@ def trie(seed):
         phrase[-1] = int(rng.choice([7, 32, 1024, 5002, 2**31 - 1]))
     return TokenTrie(phrases, values=rng.normal(size=count), groups=rng.integers(0, 2, count))
 
+
+VOCABULARY = Vocabulary(
+    [b"a", b"b", b"", b"ab", b"bca", *(b"c" * (i % 4) + b"a" for i in range(30))]
+)
+STRING_SETS = (
+    StringSet(VOCABULARY, ["ba", "aab", "cca", "abab"], groups=[0, 0, 1, 1]),
+    StringSet(VOCABULARY, ["ab" * 40, "c"]),
+    StringSet(VOCABULARY, []),
+)
 
 HASHES = (
     NgramHash.longcat(100, 10, 3, 2, eos_token=2, ignore_tokens=[4]),
@@ -113,6 +122,9 @@ class Draw:
 
     def trie(self):
         return trie(self.size(0, 1, 1, 2, 3))
+
+    def strings(self):
+        return self.size(*STRING_SETS)
 
     def hash(self):
         return self.size(*HASHES)

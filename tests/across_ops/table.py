@@ -75,6 +75,21 @@ def phrases(d):
     return dict(trie=d.trie(), groups=d.int_per_row(d.size(0, -1), d.size(1, 2)))
 
 
+def strings(d):
+    return dict(strings=d.strings(), groups=d.int_per_row(d.size(0, -1), d.size(1, 2)))
+
+
+def dry(d):
+    return edit(
+        d,
+        multiplier=d.real_per_row(0.5, 2),
+        base=d.real_per_row(1, 3),
+        allowed_length=d.int_per_row(1, 2),
+        window=d.int_per_row(0, 40),
+        breakers=d.maybe(d.tokens(1)),
+    )
+
+
 def bitmask(d):
     words = d.size(-(-d.vocab // 32), 0, d.vocab // 64, d.vocab // 32 + 2)
     masks = d.ints((d.batch + 1, words), -(2**31), 2**31 - 1, np.int32)
@@ -274,6 +289,12 @@ TABLE = {
             **{name: d.real_per_row(0.5, 2) for name in ("repetition", "presence", "frequency")},
             output_starts=d.int_per_row(0, 5),
         ),
+    ),
+    "penalize_repeats": (ng.penalize_repeats, dry),
+    "ban_strings": (ng.ban_strings, lambda d: edit(d, **strings(d))),
+    "find_strings": (
+        ng.find_strings,
+        lambda d: dict(**history(d), **strings(d), since=d.int_per_row(0, 5)),
     ),
     "apply_bitmask": (ng.apply_bitmask, bitmask),
     "find_phrases": (

@@ -15,12 +15,13 @@ BAD = {
     **dict.fromkeys(INDICES.split(), (IndexError, 12345)),
     **dict.fromkeys(["n", "window", "since", "output_starts", "max_length"], (ValueError, -3)),
     **dict.fromkeys(SHARES.split(), (ValueError, 90)),
+    **dict.fromkeys(["multiplier", "base", "allowed_length"], (ValueError, -1)),
     "temperature": (ValueError, -1),
     "repetition": (ValueError, 0),
     "presence": (ValueError, np.nan),
     "frequency": (ValueError, np.inf),
 }
-COUNTS = {("score_tokens", 1)}
+COUNTS = {("score_tokens", 1), ("find_strings", 2)}
 """The integer results that are 0 for a bad row."""
 
 

@@ -22,6 +22,7 @@ CASES_A_BUFFER = 128
 GUARD = 64
 CONTIGUOUS = {"workspace", "ne_weights", "ne_mods", "exclusive_ne_embedder_size_sums"}
 IN_PLACE = ("logits", "a", "x")
+NEVER_IN_PLACE = ("split_mod", "topk", "argmax", "score_tokens")
 
 
 class Place:
@@ -69,7 +70,7 @@ class Case:
         return place
 
     def place_output(self, array):
-        if self.call.title not in ("split_mod", "topk", "argmax") and self.form.random() < 0.4:
+        if self.call.title not in NEVER_IN_PLACE and self.form.random() < 0.4:
             for place in filter(None, map(self.inputs.get, IN_PLACE)):
                 if (place.shape, place.dtype) == (array.shape, array.dtype):
                     return place

@@ -78,6 +78,14 @@ struct Penalties {
   PerRow<int64_t> output_starts = 0;
 };
 
+struct RepeatPenalty {
+  PerRow<float> multiplier = 0.0f;
+  PerRow<float> base = 1.75f;
+  PerRow<int64_t> allowed_length = 2;
+  PerRow<int64_t> window = 0;                 ///< If above 0, only that many of the last tokens count.
+  std::optional<ConstTensorView> breakers{};  ///< Token ids.
+};
+
 struct DraftOptions {
   int64_t count = 0;
   int64_t max_n = 4;
@@ -117,6 +125,12 @@ void ban_repeats(const ConstTensorView& logits, const History& history,
 void apply_penalties(const ConstTensorView& logits, const History& history,
                      const Penalties& penalties, const TensorView& out,
                      const Context& context = {});
+
+/// DRY. Let `m` be the longest suffix with no breaker that a token has followed before. From
+/// `allowed_length` on, it loses `multiplier * base^(m - allowed_length)`, unless it is a breaker.
+void penalize_repeats(const ConstTensorView& logits, const History& history,
+                      const RepeatPenalty& penalty, const TensorView& out,
+                      const Context& context = {});
 
 /// Bans each token `t` unless bit `t % 32` of word `t / 32` of its row's mask is set. `bitmask` is
 /// int32 `[masks, words]`. Row `b` uses mask `rows[b]`, by default `b`; a negative one bans

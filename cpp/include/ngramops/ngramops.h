@@ -7,4 +7,5 @@
 #include "ngramops/serving.h"
 #include "ngramops/state.h"
 #include "ngramops/tensor_ops.h"
+#include "ngramops/text.h"
 #include "ngramops/top_p.h"

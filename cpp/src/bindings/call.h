@@ -157,5 +157,6 @@ void bind_masking(nb::module_& module);
 void bind_sampling(nb::module_& module);
 void bind_serving(nb::module_& module);
 void bind_tensor_ops(nb::module_& module);
+void bind_text(nb::module_& module);
 
 }  // namespace ngramops::python

@@ -3,7 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
-#include "bindings/call.h"
+#include "bindings/history.h"
 
 namespace ngramops::python {
 namespace {
@@ -37,14 +37,6 @@ nb::tuple trie_arguments(const TokenTrie& trie) {
   return nb::make_tuple(to_bytes(phrases.tokens), to_bytes(phrases.offsets),
                         phrases.values ? to_bytes(*phrases.values) : nb::none(),
                         phrases.groups ? to_bytes(*phrases.groups) : nb::none());
-}
-
-History read_history(Call& call) {
-  History history{call.read<ConstTensorView>("history")};
-  call.read("rows", history.rows);
-  call.read("starts", history.starts);
-  call.read("ends", history.ends);
-  return history;
 }
 
 /// What every op with a trie has after its logits. Members are read in their order.
@@ -118,6 +110,17 @@ void bind_masking(nb::module_& module) {
     call.read("frequency", penalties.frequency);
     call.read("output_starts", penalties.output_starts);
     call.run(apply_penalties, logits, history, penalties, call.read<TensorView>("out"));
+  });
+  define(module, "penalize_repeats", [](Call& call) {
+    const auto logits = call.read<ConstTensorView>("logits");
+    const History history = read_history(call);
+    RepeatPenalty penalty;
+    call.read("multiplier", penalty.multiplier);
+    call.read("base", penalty.base);
+    call.read("allowed_length", penalty.allowed_length);
+    call.read("window", penalty.window);
+    call.read("breakers", penalty.breakers);
+    call.run(penalize_repeats, logits, history, penalty, call.read<TensorView>("out"));
   });
   define(module, "apply_bitmask", [](Call& call) {
     const auto logits = call.read<ConstTensorView>("logits");

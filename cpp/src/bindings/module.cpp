@@ -40,4 +40,5 @@ NB_MODULE(_native, module) {
   python::bind_sampling(module);
   python::bind_serving(module);
   python::bind_tensor_ops(module);
+  python::bind_text(module);
 }

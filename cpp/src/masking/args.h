@@ -2,8 +2,10 @@
 #pragma once
 
 #include "core/gpu/runtime.h"
+#include "masking/dry.h"
 #include "masking/history_rules.h"
 #include "masking/phrase_rules.h"
+#include "masking/text/rules.h"
 
 namespace ngramops::detail {
 

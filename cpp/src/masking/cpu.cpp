@@ -53,7 +53,10 @@ template void run_cpu(const EditArgs<KeepSuccessors>&);
 template void run_cpu(const EditArgs<BiasEndings>&);
 template void run_cpu(const EditArgs<BanRepeats>&);
 template void run_cpu(const EditArgs<ApplyPenalties>&);
+template void run_cpu(const EditArgs<PenalizeRepeats>&);
+template void run_cpu(const EditArgs<BanStrings>&);
 template void run_cpu(const QueryArgs<FindPhrases>&);
+template void run_cpu(const QueryArgs<FindStrings>&);
 template void run_cpu(const QueryArgs<ProposeDraft>&);
 
 }  // namespace ngramops::detail

@@ -72,7 +72,10 @@ template void run_cuda(const EditArgs<KeepSuccessors>&, Stream);
 template void run_cuda(const EditArgs<BiasEndings>&, Stream);
 template void run_cuda(const EditArgs<BanRepeats>&, Stream);
 template void run_cuda(const EditArgs<ApplyPenalties>&, Stream);
+template void run_cuda(const EditArgs<PenalizeRepeats>&, Stream);
+template void run_cuda(const EditArgs<BanStrings>&, Stream);
 template void run_cuda(const QueryArgs<FindPhrases>&, Stream);
+template void run_cuda(const QueryArgs<FindStrings>&, Stream);
 template void run_cuda(const QueryArgs<ProposeDraft>&, Stream);
 
 template void run_cuda(const ValueCheck<RowArgs<FillSuccessors>>&, Stream);
@@ -80,7 +83,10 @@ template void run_cuda(const ValueCheck<RowArgs<KeepSuccessors>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<BiasEndings>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<BanRepeats>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<ApplyPenalties>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<PenalizeRepeats>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<BanStrings>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<FindPhrases>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<FindStrings>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<ProposeDraft>>&, Stream);
 
 }  // namespace ngramops::detail

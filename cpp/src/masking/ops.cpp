@@ -1,7 +1,7 @@
 #include "core/checks/value_checks.h"
 #include "masking/args.h"
 #include "masking/bitmask.h"
-#include "masking/trie_tables.h"
+#include "masking/text/tables.h"
 
 namespace ngramops {
 
@@ -132,6 +132,37 @@ void apply_penalties(const ConstTensorView& logits, const History& history,
                      call.per_row("presence", penalties.presence, -kLargest, kLargest),
                      call.per_row("frequency", penalties.frequency, -kLargest, kLargest),
                      call.per_row("output_starts", penalties.output_starts, 0)});
+}
+
+void penalize_repeats(const ConstTensorView& logits, const History& history,
+                      const RepeatPenalty& penalty, const TensorView& out, const Context& context) {
+  HistoryCall call("penalize_repeats", logits, history, out, context);
+  const auto& breakers = penalty.breakers;
+  call.edit(PenalizeRepeats{
+      .multiplier = call.per_row("multiplier", penalty.multiplier, 0, kLargestPenalty),
+      .base = call.per_row("base", penalty.base, 1, kLargestPenalty),
+      .allowed_length = call.per_row("allowed_length", penalty.allowed_length, 1),
+      .window = call.per_row("window", penalty.window, 0),
+      .breakers = breakers ? call.index_input("breakers", *breakers, "tokens") : Ints{},
+      .breaker_count = breakers ? call.size("tokens") : 0,
+      .vocab = static_cast<int32_t>(call.size("vocab"))});
+}
+
+void ban_strings(const ConstTensorView& logits, const StringSet& strings, const History& history,
+                 const PerRow<int64_t>& groups, const TensorView& out, const Context& context) {
+  HistoryCall call("ban_strings", logits, history, out, context);
+  const Ints picked = call.per_row("groups", groups);
+  call.edit(BanStrings{StringTables::of(strings).view(call), picked});
+}
+
+void find_strings(const StringSet& strings, const History& history, const PerRow<int64_t>& groups,
+                  const PerRow<int64_t>& since, const StringMatches& out, const Context& context) {
+  HistoryCall call("find_strings", history, context);
+  call.query(FindStrings{StringTables::of(strings).view(call), call.per_row("groups", groups),
+                         call.per_row("since", since, 0),
+                         call.index_output("out.ends", out.ends, "batch"),
+                         call.index_output("out.strings", out.strings, "batch"),
+                         call.index_output("out.excess", out.excess, "batch")});
 }
 
 void apply_bitmask(const ConstTensorView& logits, const ConstTensorView& bitmask,

@@ -225,7 +225,7 @@ struct FindPhrases {
         clamp_to<int64_t>(since[b], history.start, history.start + history.length) - history.start);
     const int32_t from = max_of(seen + 1 - trie.depth, 0), length = root < 0 ? 0 : history.length;
     const bool by_links =
-        trie.has_links() && trie.first_long_walk<Team>(root, history.tokens, from, length) >= 0;
+        trie.has_links && trie.first_long_walk<Team>(root, history.tokens, from, length) >= 0;
     Match mine;
     const uint64_t best = by_links
                               ? follow_links<Team>(root, history, seen, mine)

@@ -147,7 +147,7 @@ void link_suffixes(const TrieView& trie, TrieLink* links) {
 
 }  // namespace
 
-TrieTables::TrieTables(const TokenTrie::Phrases& phrases)
+TrieTables::TrieTables(const TokenTrie::Phrases& phrases, bool with_links)
     : given_phrases(std::ssize(phrases.offsets) - 1) {
   check_phrases(phrases);
   const TrieBuilder built(phrases);
@@ -158,6 +158,7 @@ TrieTables::TrieTables(const TokenTrie::Phrases& phrases)
            .depth = built.depth,
            .fan_out = built.fan_out,
            .has_values = phrases.values.has_value(),
+           .has_links = with_links || built.depth > kLongestDirectWalk,
            .dense_groups = roots == 0 || built.nodes[roots - 1].token == roots - 1};
   TrieView host;
   copies.host().resize(lay_out(nullptr, host));
@@ -165,16 +166,12 @@ TrieTables::TrieTables(const TokenTrie::Phrases& phrases)
   std::ranges::copy(built.nodes, const_cast<TrieNode*>(host.nodes));
   std::ranges::copy(built.endings, const_cast<TrieEnding*>(host.endings));
   std::ranges::copy(built.values, const_cast<float*>(host.values));
-  if (host.has_links()) link_suffixes(host, const_cast<TrieLink*>(host.links));
+  if (host.has_links) link_suffixes(host, const_cast<TrieLink*>(host.links));
 }
 
 int64_t TrieTables::lay_out(const std::byte* base, TrieView& view) const {
-  Arena arena(base, 4);
-  view = sizes;
-  view.nodes = arena.take<TrieNode>(int64_t{sizes.node_count} + 1);
-  view.endings = arena.take<TrieEnding>(sizes.ending_count);
-  view.values = arena.take<float>(sizes.has_values ? sizes.ending_count : 0);
-  view.links = arena.take<TrieLink>(sizes.has_links() ? sizes.node_count : 0);
+  Arena arena(base, kTrieAlignment);
+  (view = sizes).lay_out(arena);
   return arena.used();
 }
 

@@ -1,6 +1,7 @@
 // A built trie, and how to step through it.
 #pragma once
 
+#include "core/arena.h"
 #include "core/views.h"
 
 namespace ngramops::detail {
@@ -68,6 +69,8 @@ NGRAMOPS_HOST_DEVICE int32_t find_token(const Entry* entries, IndexRange range, 
   return at < range.end && entries[at].token == token ? at : -1;
 }
 
+inline constexpr int64_t kTrieAlignment = 4;
+
 struct TrieView {
   const TrieNode* nodes = nullptr;  ///< With one more to close the last ranges.
   const TrieEnding* endings = nullptr;
@@ -78,10 +81,16 @@ struct TrieView {
   int32_t root_count = 0;
   int32_t depth = 0;    ///< The longest phrase.
   int32_t fan_out = 0;  ///< The most children of one node.
-  bool has_values = false;
+  bool has_values = false, has_links = false;
   bool dense_groups = true;  ///< The groups are 0..root_count-1.
 
-  NGRAMOPS_HOST_DEVICE bool has_links() const { return depth > kLongestDirectWalk; }
+  /// Points the tables, whose sizes are set, into the arena.
+  void lay_out(Arena& arena) {
+    nodes = arena.take<TrieNode>(int64_t{node_count} + 1);
+    endings = arena.take<TrieEnding>(ending_count);
+    values = arena.take<float>(has_values ? ending_count : 0);
+    links = arena.take<TrieLink>(has_links ? node_count : 0);
+  }
 
   // Node -1 is off the trie, and has neither children nor endings.
 

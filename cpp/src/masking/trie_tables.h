@@ -9,7 +9,8 @@
 namespace ngramops::detail {
 
 struct TrieTables {
-  explicit TrieTables(const TokenTrie::Phrases& phrases);
+  /// Without `with_links`, only a trie with long phrases gets them.
+  explicit TrieTables(const TokenTrie::Phrases& phrases, bool with_links = false);
 
   static const TrieTables& of(const TokenTrie& trie) { return *trie.tables_; }
 

@@ -147,9 +147,9 @@ FaultLog Checker::fault_log() const {
 }
 
 void Checker::begin_use(const cuda::Memory& memory) {
-  if (in_use_) fail<std::logic_error>("too many prepared objects");
+  if (in_use_count_ == kMaxInUse) fail<std::logic_error>("too many prepared objects");
   memory.begin_use(stream());
-  in_use_ = &memory;
+  in_use_[in_use_count_++] = &memory;
 }
 
 void Checker::check_array(const char* name, const ConstTensorView& view, TypeSet types,

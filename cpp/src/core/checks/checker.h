@@ -122,7 +122,7 @@ class Checker {
   /// The call's kernel reads `memory`, and `dispatch` calls `end_use` once it is launched.
   void begin_use(const cuda::Memory& memory);
   void end_use() const {
-    if (in_use_) in_use_->end_use(stream());
+    for (int i = 0; i < in_use_count_; ++i) in_use_[i]->end_use(stream());
   }
 
   template <class Error = std::invalid_argument, class... Parts>
@@ -148,6 +148,7 @@ class Checker {
   };
   static constexpr int kMaxBindings = 12;
   static constexpr int kMaxArguments = 32;
+  static constexpr int kMaxInUse = 2;
 
   void check_array(const char* name, const ConstTensorView& view, TypeSet types, const Shape& shape,
                    Layout layout);
@@ -166,7 +167,8 @@ class Checker {
   int argument_count_ = 0;
   Binding bindings_[kMaxBindings];
   Argument arguments_[kMaxArguments];
-  const cuda::Memory* in_use_ = nullptr;
+  int in_use_count_ = 0;
+  const cuda::Memory* in_use_[kMaxInUse];
 };
 
 }  // namespace ngramops::detail

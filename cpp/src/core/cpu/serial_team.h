@@ -34,6 +34,7 @@ struct SerialTeam {
   /// Atomic among the members.
   static void set_bits(uint32_t* word, uint32_t bits) { *word |= bits; }
   static void add(uint32_t* word, uint32_t step) { *word += step; }
+  static void raise(uint32_t* word, uint32_t least) { *word = max_of(*word, least); }
 
   template <class T, int N>
   static void store(T* target, const Pack<T, N>& pack) {
