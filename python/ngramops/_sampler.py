@@ -57,10 +57,16 @@ _described = describes(
 )
 
 
-def _as_tokens(tokens: Any) -> Any:
-    """What the binding reads: an array, a list or a tuple. It refuses anything else."""
-    as_is = isinstance(tokens, list | tuple | str | bytes) or hasattr(tokens, "__dlpack__")
-    return tokens if as_is or not isinstance(tokens, Iterable) else list(tokens)
+def _as_tokens(name: str, tokens: Any) -> Any:
+    """What the binding reads: an array, or a list or a tuple of ints. It refuses anything else."""
+    if isinstance(tokens, list | tuple) and (not tokens or type(tokens[0]) is int):
+        return tokens
+    as_is = isinstance(tokens, str | bytes) or hasattr(tokens, "__dlpack__")
+    return (
+        tokens
+        if as_is or not isinstance(tokens, Iterable)
+        else token_ids("Sampler.add", name, tokens)
+    )
 
 
 class Sampler:
@@ -164,9 +170,9 @@ class Sampler:
         """Replaces all that the slot holds with a new request, and returns the request's seed.
 
         `prompt` is token ids: a list, or a 1-D array on the CPU or on the sampler's device. It may
-        hold ids outside the vocabulary. `params` are the request's settings. `output` is what a
-        pre-empted request had produced: with its seed, it goes on as if it had never stopped. After
-        an error, the slot is as it was.
+        hold ids outside the vocabulary, and a run of -1 at its end is padding. `params` are the
+        request's settings. `output` is what a pre-empted request had produced: with its seed, it
+        goes on as if it had never stopped. If this raises, the slot is as it was.
         """
         params = _DEFAULT_PARAMS if params is None else params
         if not isinstance(params, SamplingParams):
@@ -174,7 +180,10 @@ class Sampler:
                 f"Sampler.add: params must be SamplingParams, got {type(params).__name__}"
             )
         seed = self._framework.host_seed() if params.seed is None else params.seed
-        tokens = _as_tokens(prompt), _as_tokens(() if output is None else output)
+        tokens = (
+            _as_tokens("prompt", prompt),
+            _as_tokens("output", () if output is None else output),
+        )
         arguments = (self._handle, slot, *tokens, params.__dict__["_handle"], seed)
         self._run("Sampler.add", _native.add_request, arguments, stream)
         return seed

@@ -1,7 +1,7 @@
 """The text of tokens, and sets of strings to find in it."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from ngramops import _native
@@ -35,6 +35,11 @@ class Vocabulary(Prepared):
     _pieces: tuple[bytes, ...]
 
     def __init__(self, pieces: Iterable[bytes]) -> None:
+        if isinstance(pieces, Mapping | Set):
+            raise TypeError(
+                f"Vocabulary: pieces must be in order of id, got a {type(pieces).__name__}; for a "
+                "tokenizer, use Vocabulary.from_tokenizer"
+            )
         pieces = _as_bytes("Vocabulary", "pieces", pieces)
         self._set_handle(_native.Vocabulary.build(pieces))
         self.__dict__["_pieces"] = pieces

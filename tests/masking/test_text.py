@@ -101,3 +101,8 @@ def test_pickles_hold_the_arguments_and_a_version():
 def test_bad_strings_are_refused(error, message, strings, groups):
     with pytest.raises(error, match=f"^StringSet: {message}"):
         StringSet(Vocabulary([b"a"]), strings, groups=groups)
+
+
+def test_a_tokenizers_dict_is_no_vocabulary():
+    with pytest.raises(TypeError, match=r"in order of id, got a dict.*from_tokenizer"):
+        Vocabulary({"b": 1, "a": 0})

@@ -185,8 +185,24 @@ def test_an_unseeded_request_follows_the_frameworks_generator(like, seed):
     assert runs[0][0] != runs[0][1]
 
 
+def test_a_padded_prompt_is_as_the_bare_one(device):
+    server = Server(device, vocab=4, max_len=8)
+    settings = dict(no_repeat_ngram_size=2, min_tokens=2, max_tokens=4, seed=3)
+    server.add(0, [1, 2, 1], **settings)
+    server.add(1, [1, 2, 1] + [-1] * 9, [-1] * 9, **settings)
+    server.add(2, device.put(np.array([1, 2, 1, -1, -1])), **settings)
+    first, *others = (server.draw([0, 1, 9, 8], slot, 5) for slot in range(3))
+    assert (first[0], first[4], others) == (3, -1, [first] * 2)
+    assert server.sampler.prompt_lengths.tolist() == [3, 3, 3, 0]
+
+
+def strided(ids):
+    return np.int32(ids).repeat(2)[::2]
+
+
 @pytest.mark.parametrize(
-    "form", [list, tuple, iter, np.array, torch.tensor, lambda ids: np.int32(ids).repeat(2)[::2]]
+    "form",
+    [list, tuple, iter, np.array, torch.tensor, strided, lambda ids: list(torch.tensor(ids))],
 )
 def test_a_prompt_may_come_in_any_form(device, form):
     server = Server(device)

@@ -36,7 +36,7 @@ struct RowEdits {
             .presence = request.presence,
             .frequency = request.frequency,
             .masked = masked,
-            .holds_ends = record.progress.length < request.min_length};
+            .holds_ends = record.progress.length - request.prompt_length < request.min_tokens};
   }
 
   NGRAMOPS_HOST_DEVICE bool any() const { return masked | (hidden.count > 0); }

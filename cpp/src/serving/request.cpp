@@ -77,8 +77,7 @@ void RequestParams::check(const char* op) const {
 }
 
 PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& options,
-                                 const SamplerView& view, const RequestParams& params,
-                                 int64_t prompt_length) {
+                                 const SamplerView& view, const RequestParams& params) {
   check_numbers(params, check.op());
   check_tokens(check, params, view.vocab);
   if (params.logprobs > options.max_logprobs) {
@@ -115,8 +114,8 @@ PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& opt
       forbidden_[token / 32] &= ~(1u << token % 32);
   }
 
-  const auto length_after = [&](int64_t tokens) {
-    return static_cast<int32_t>(prompt_length + std::min(tokens, view.max_len - prompt_length));
+  const auto up_to_max_len = [&](int64_t tokens) {
+    return static_cast<int32_t>(std::min<int64_t>(tokens, view.max_len));
   };
   request_ = {.params = row_params(params, view.vocab),
               .sizes = {size_of(biases_), size_of(bad_words_), size_of(context_tokens_),
@@ -124,11 +123,9 @@ PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& opt
               .repetition = params.repetition_penalty,
               .presence = params.presence_penalty,
               .frequency = params.frequency_penalty,
-              .prompt_length = length_after(0),
-              .min_length = length_after(params.min_tokens),
-              .max_length = length_after(params.max_tokens.value_or(kNoLimit)),
-              .ngram_size = static_cast<int32_t>(
-                  params.no_repeat_ngram_size < view.max_len ? params.no_repeat_ngram_size : 0),
+              .min_tokens = up_to_max_len(params.min_tokens),
+              .max_tokens = up_to_max_len(params.max_tokens.value_or(kNoLimit)),
+              .ngram_size = up_to_max_len(params.no_repeat_ngram_size),
               .logprobs = static_cast<int32_t>(params.logprobs.value_or(-1))};
 }
 

@@ -13,9 +13,9 @@ namespace ngramops::detail {
 class PreparedRequest {
  public:
   PreparedRequest(const Checker& check, const SamplerOptions& options, const SamplerView& view,
-                  const RequestParams& params, int64_t prompt_length);
+                  const RequestParams& params);
 
-  /// All but its seed and its place in the pool.
+  /// All but its prompt, its seed and its place in the pool.
   const Request& request() const { return request_; }
   int64_t list_bytes() const { return RequestLists(nullptr, request_.sizes).bytes; }
 

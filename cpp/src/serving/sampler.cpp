@@ -37,7 +37,8 @@ class HostBytes {
   void* data_;
 };
 
-/// Tokens that `add` was given. It copies those on the host, and its kernel reads the others.
+/// Tokens that `add` was given. It copies those on the host, less their padding, and its kernel
+/// reads the others.
 class GivenTokens {
  public:
   GivenTokens(const Checker& check, const char* name, const std::optional<ConstTensorView>& given)
@@ -45,6 +46,7 @@ class GivenTokens {
     if (view_.device.is_cuda() && view_.device != check.device())
       check.fail(name, " must be on the CPU or on the sampler's device, got ", view_.device);
     Checker(check.op(), {}).input(name, view_, kIndexTypes, {"length"});
+    while (copied_size() > 0 && as_ints(view_)[size() - 1] == -1) --view_.shape[0];
   }
 
   int64_t size() const { return view_.shape[0]; }
@@ -198,7 +200,7 @@ uint64_t Sampler::add(int64_t slot, const ConstTensorView& prompt_ids, const Req
   prompt.require_apart(check, view, slot, 0);
   output.require_apart(check, view, slot, prompt.size());
   output.require_below(check, view.vocab);
-  const PreparedRequest prepared(check, state_->options, view, params, prompt.size());
+  const PreparedRequest prepared(check, state_->options, view, params);
   const int64_t list_bytes = prepared.list_bytes();
 
   const std::lock_guard lock(mutex_of(state_->arrays));
@@ -208,14 +210,15 @@ uint64_t Sampler::add(int64_t slot, const ConstTensorView& prompt_ids, const Req
   int32_t* const room = static_cast<int32_t*>(staged.data()) + list_bytes / 4;
   AddRequest body{.view = view,
                   .slot = slot,
-                  .record = {prepared.request(), {prepared.request().prompt_length}},
+                  .request = prepared.request(),
                   .lists = staged.data(),
                   .prompt = prompt.hand_over(room),
                   .output = output.hand_over(room + prompt.copied_size()),
+                  .prompt_size = static_cast<int32_t>(prompt.size()),
                   .output_size = output.size(),
                   .log = check.fault_log()};
   check_values(check, output.copied_size() < output.size(), body);
-  Request& request = body.record.request;
+  Request& request = body.request;
   request.seed = params.seed ? *params.seed : fresh_seed(check);
   state_->fill_slot(check, slot, list_bytes, request.seed, [&](const PoolPlace& place) {
     body.place = place, request.pool_offset = place.offset;

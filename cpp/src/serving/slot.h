@@ -72,7 +72,7 @@ struct Request {
   int64_t pool_offset;
   ListSizes sizes;
   float repetition, presence, frequency;
-  int32_t prompt_length, min_length, max_length;
+  int32_t prompt_length, min_tokens, max_tokens;
   int32_t ngram_size;
   int32_t logprobs;  ///< Negative for none.
 

@@ -95,7 +95,9 @@ class SlotWriter {
 
   NGRAMOPS_TEAM uint8_t flags_after(int32_t token, int64_t length) const {
     const EndToken* end = find(lists_.end_tokens, request_.sizes.end_tokens, token);
-    return (end ? end->flags : 0) | (length >= request_.max_length ? Finished::kLength : 0);
+    const bool full =
+        (length >= view_.max_len) | (length - request_.prompt_length >= request_.max_tokens);
+    return (end ? end->flags : 0) | (full ? Finished::kLength : 0);
   }
 
   NGRAMOPS_TEAM static void set_bit(uint32_t* plane, int32_t token) {

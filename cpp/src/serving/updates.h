@@ -77,10 +77,11 @@ struct ClearSlots {
 struct AddRequest {
   SamplerView view;
   int64_t slot;
-  SlotRecord record;  ///< As it is after the prompt.
+  Request request;
   PoolPlace place;
   const void* lists;
   Ints prompt, output;
+  int32_t prompt_size;
   int64_t output_size;
   FaultLog log;
 
@@ -97,9 +98,10 @@ struct AddRequest {
     place.make_way<Team>(view);
     const int32_t old_length = view.records[slot].progress.length;
     const Fault found = log.enabled() ? fault<Team>(0) : Fault{};
-    const RequestLists target = view.lists_of(record.request);
-    if (target.bytes > 0) Team::copy(view.pool + place.offset, lists, target.bytes);
-    copy_prompt<Team>();
+    const int64_t list_bytes = view.lists_of(request).bytes;
+    if (list_bytes > 0) Team::copy(view.pool + place.offset, lists, list_bytes);
+    SlotRecord record{request};
+    record.progress.length = record.request.prompt_length = copy_prompt<Team>();
 
     SlotWriter<Team> writer(view, slot, record);
     Team::any(bool(found)) ? writer.fail() : writer.write_history(output, output_size);
@@ -109,11 +111,12 @@ struct AddRequest {
   }
 
  private:
-  /// It may be in host memory, so several loads are in flight.
+  /// Returns its length without padding. It may be in host memory, so several loads are in flight.
   template <class Team>
-  NGRAMOPS_TEAM void copy_prompt() const {
+  NGRAMOPS_TEAM int32_t copy_prompt() const {
     constexpr int kAhead = Team::kLoadsAhead;
-    const int32_t size = record.request.prompt_length;
+    const int32_t size = prompt_size;
+    int32_t length = 0;
     for (int32_t first = Team::rank(); first < size; first += kAhead * Team::size()) {
       int32_t held[kAhead];
       NGRAMOPS_UNROLL
@@ -121,9 +124,13 @@ struct AddRequest {
         held[i] = as_token(prompt[min_of(first + i * Team::size(), size - 1)]);
       NGRAMOPS_UNROLL
       for (int i = 0; i < kAhead; ++i) {
-        if (first + i * Team::size() < size) view.history(slot)[first + i * Team::size()] = held[i];
+        const int32_t column = first + i * Team::size();
+        if (column >= size) break;
+        view.history(slot)[column] = held[i];
+        if (held[i] != -1) length = column + 1;
       }
     }
+    return size - static_cast<int32_t>(Team::min(size - length));
   }
 };
 
