@@ -1,8 +1,11 @@
 """The inputs that several families share."""
 
+import functools
 import math
+import random
 from typing import Any
 
+import ngramops
 import torch
 
 from benchmarks.bench import Bench
@@ -82,3 +85,17 @@ def end_with_a_prefix(bench: Bench, tokens: Tensor, among: Tensor) -> Tensor:
     chosen = among[bench.integers(len(tokens), high=len(among)).long(), :-1]
     tokens[:, -chosen.shape[1] :] = chosen
     return tokens
+
+
+def word(source: random.Random, size: int) -> str:
+    """Its letters are about as frequent as in English."""
+    letters = "etaoinshrdlcumwfgypbvkjxqz"
+    return "".join(source.choices(letters, [0.87**rank for rank in range(len(letters))], k=size))
+
+
+@functools.cache
+def vocabulary(size: int) -> ngramops.Vocabulary:
+    """Made-up pieces of 1 to 12 letters. Half of them start with a space."""
+    source = random.Random(0)
+    pieces = (" " * (i % 2) + word(source, source.randint(1, 12)) for i in range(size))
+    return ngramops.Vocabulary(piece.encode() for piece in pieces)

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import random
+import statistics
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -36,6 +39,9 @@ class Workload:
     biases: int = 16
     mixed: bool = False
     """Each request has a random half of the features, and a quarter are greedy."""
+    strings: bool = False
+    """Each request has a stop string, and a banned string of its own."""
+    dry: bool = False
 
 
 class Requests:
@@ -68,6 +74,9 @@ class Requests:
             top_p=0.9,
             seed=seed,
             logprobs=self.work.logprobs if coins[1] else None,
+            stop="\n\nUser:" if self.work.strings else (),
+            banned_strings=data.word(random.Random(seed), 5) if self.work.strings else (),
+            dry_multiplier=0.8 * self.work.dry,
             **(edits if self.work.edits and coins[2] else {}),
         )
 
@@ -76,7 +85,9 @@ class Requests:
         sampler.add(slot, prompt, self.params[request], output=output)
 
     def sampler(self, chosen: Any, like: Tensor) -> Sampler:
-        sampler = Sampler(len(chosen), self.vocab, self.history.shape[1] + ROOM, like=like)
+        text = data.vocabulary(self.vocab) if self.work.strings or self.work.dry else None
+        max_len = self.history.shape[1] + ROOM
+        sampler = Sampler(len(chosen), self.vocab, max_len, like=like, vocabulary=text)
         for slot, request in enumerate(chosen):
             self.add(sampler, slot, self.history[request].to(like.device), request)
         return sampler
@@ -160,6 +171,20 @@ def host_time(bench: Bench, call: str) -> Trial:
     return Trial(lambda x: sampler.step(x, out=out), [(logits,)] * bench.calls, check)
 
 
+def add_strings(bench: Bench, banned: int) -> float:
+    """Milliseconds to add a request with four stop strings and that many banned ones, all new."""
+    vocab, source, times = data.vocab_size(bench), random.Random(1), []
+    sampler = Sampler(1, vocab, 64, like=bench.normal(1), vocabulary=data.vocabulary(vocab))
+    for _ in range(9):
+        strings = [
+            data.word(source, source.randint(4, 12)) for _ in range(4 + bench.size(banned, 9))
+        ]
+        start = time.perf_counter()
+        sampler.add(0, [1], SamplingParams(stop=strings[:4], banned_strings=strings[4:]))
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
 def memory(bench: Bench, max_len: int) -> float:
     """Of a slot, besides its tokens and with its share of the default pool."""
     slots, vocab = 64, data.vocab_size(bench)
@@ -200,6 +225,17 @@ def cases(bench: Bench) -> Iterator[Case]:
     ):
         title = f"{'cliff ' * (usual is not None)}Sampler.step {name}"
         yield Case(title, BATCHES[:3], partial(variant, work, usual))
+
+    def with_more(work: Workload, added: dict[int, float], batch: int) -> Trial:
+        must = usual_time(edits, batch) + added[batch]
+        return dataclasses.replace(step(bench, work, batch), must=must, peers={})
+
+    for name, work, added in (
+        ("strings", Workload(strings=True), {1: 3.0, 256: 8.0}),
+        ("DRY", Workload(dry=True), {1: 6.0, 256: 25.0}),
+    ):
+        yield Case(f"Sampler.step edits {name}", list(added), partial(with_more, work, added))
+    yield Case("Sampler.add strings", (1, 5000), partial(add_strings, bench), (1, 2000), unit="ms")
 
     build = partial(apply_bitmask, bench)
     yield Case("apply_bitmask", BATCHES[:3], build, (4, 18, 62), (3, 15, 55))

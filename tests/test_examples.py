@@ -1,9 +1,11 @@
 """The examples, on the real model."""
 
+import collections
 import json
 import runpy
 from pathlib import Path
 
+import ngramops
 import pytest
 import torch
 
@@ -53,11 +55,25 @@ def test_speculation_gives_the_greedy_text_in_fewer_calls(smollm, tail):
     assert calls <= len(greedy) // 2
 
 
+def streamed(batching, smollm, requests, **options):
+    answers = collections.defaultdict(str)
+    for question, text in batching["serve"](*smollm, requests, **options):
+        answers[question] += text
+    return answers
+
+
+def test_a_stream_shows_no_part_of_a_stop_string_or_of_a_character(smollm):
+    batching, schema = example("continuous_batching"), {"const": "鬱蒼と茂る"}
+    for stop, wanted in ((["鬱陶"], '"鬱蒼と茂る"'), (["鬱陶", "と茂"], '"鬱蒼')):
+        request = "Say it.", ngramops.SamplingParams(temperature=0, stop=stop), schema
+        assert streamed(batching, smollm, [request]) == {"Say it.": wanted}
+
+
 def test_requests_get_the_same_answers_in_any_batch_and_follow_their_schema(smollm):
     batching = example("continuous_batching")
     requests = batching["REQUESTS"]
-    answers = dict(batching["serve"](*smollm, requests))
+    answers = streamed(batching, smollm, requests)
     capital, _, city = (answers[question] for question, *_ in requests)
-    assert "Paris" in capital
+    assert capital.endswith("Paris")
     assert {k: type(v) for k, v in json.loads(city).items()} == {"city": str, "is_capital": bool}
-    assert dict(batching["serve"](*smollm, requests[1::-1], slots=1)).items() < answers.items()
+    assert streamed(batching, smollm, requests[1::-1], slots=1).items() < answers.items()

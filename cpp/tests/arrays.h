@@ -93,6 +93,8 @@ struct StateArrays {
                     decay,         top_p_min, reset_tokens, finished, request_counts};
 };
 
+using Strings = std::vector<std::string_view>;
+
 /// The arrays of a Sampler.
 struct SamplerMemory {
   explicit SamplerMemory(const SamplerOptions& given) : options(given) {}
@@ -107,10 +109,10 @@ struct StepArrays {
   StepArrays(int64_t rows, int64_t max_logprobs) : batch(rows), top(max_logprobs) {}
 
   int64_t batch, top;
-  I32 tokens{batch}, ranks{batch}, top_tokens{batch, top};
+  I32 tokens{batch}, ranks{batch}, top_tokens{batch, top}, stops{batch}, excess{batch};
   U8 finished{batch};
   F32 log_probs{batch}, top_log_probs{batch, top};
-  Step step{tokens, finished, log_probs, ranks, top_tokens, top_log_probs};
+  Step step{tokens, finished, log_probs, ranks, top_tokens, top_log_probs, stops, excess};
 };
 
 template <class Error, class Call>

@@ -142,7 +142,8 @@ TEST_F(Cuda, ACapturedSamplerEqualsTheCpus) {
     const SamplerMemory host({.slots = kBatch, .vocab_size = vocab, .max_len = 400});
     const StepArrays made(kBatch, host.options.max_logprobs);
     const Step out{put(made.tokens), put(made.finished),   put(made.log_probs),
-                   put(made.ranks),  put(made.top_tokens), put(made.top_log_probs)};
+                   put(made.ranks),  put(made.top_tokens), put(made.top_log_probs),
+                   put(made.stops),  put(made.excess)};
     Copies scratch(logits.device);
     const Context context = put.context();
     Sampler sampler(host.options,

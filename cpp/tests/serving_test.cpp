@@ -52,6 +52,27 @@ TEST(Sampler, ForksAppendsAndRemoves) {
   EXPECT_EQ(sampler.pool_free(), pool);
 }
 
+TEST(Sampler, StopsAtAStringAndBansAnother) {
+  const F32 logits({1, 4}, {3, 2, 1, 0});
+  SamplerMemory memory({.slots = 1,
+                        .vocab_size = 4,
+                        .max_len = 9,
+                        .max_logprobs = 0,
+                        .vocabulary = Vocabulary(Strings{"a", "ab", "b!", "c"})});
+  Sampler sampler(memory.options, memory.arrays);
+  sampler.add(
+      0, I32{0},
+      {.temperature = 0, .stop = {"x", "ab"}, .banned_strings = std::vector<std::string>{"aa"}});
+  StepArrays out(1, 0);
+  const auto step = [&] {
+    sampler.step({.logits = logits}, out.step);
+    return Ids{out.tokens.values[0], out.stops.values[0], out.excess.values[0]};
+  };
+  EXPECT_EQ(step(), (Ids{0, -1, 1}));
+  EXPECT_EQ(step(), (Ids{2, 1, 3}));
+  EXPECT_EQ(memory.finished.values[0], Finished::kStop);
+}
+
 TEST(Sampler, RefusesMemoryOfAnotherSize) {
   SamplerMemory memory({.slots = 2, .vocab_size = 4, .max_len = 9});
   memory.options.pool_bytes = 16;
@@ -59,7 +80,7 @@ TEST(Sampler, RefusesMemoryOfAnotherSize) {
 }
 
 TEST(Sampler, ThePoolClosesItsGapsOnlyWhenItMust) {
-  detail::PoolAllocator pool(4, 64);
+  detail::PoolAllocator pool(4, 0, 64);
   std::vector<detail::PoolMove> moves;
   for (int slot = 0; slot < 4; ++slot) EXPECT_EQ(pool.allocate(slot, 16, moves), 16 * slot);
   pool.release(0), pool.release(2);
@@ -68,7 +89,7 @@ TEST(Sampler, ThePoolClosesItsGapsOnlyWhenItMust) {
   pool.release(2);
   EXPECT_EQ(pool.allocate(0, 32, moves), 32);
   ASSERT_EQ(moves.size(), 2);
-  EXPECT_EQ(std::tuple(moves[1].slot, moves[1].from, moves[1].to), std::tuple(3, 48, 16));
+  EXPECT_EQ(std::tuple(moves[1].block, moves[1].from, moves[1].to), std::tuple(3, 48, 16));
 }
 
 TEST(Scores, MatchAUniformRowAfterAMask) {

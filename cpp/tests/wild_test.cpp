@@ -216,12 +216,15 @@ void wild_serving(Wild& w) {
                  kUnchecked);
   });
 
-  SamplerMemory memory({.slots = 3,
-                        .vocab_size = w.vocab,
-                        .max_len = 40,
-                        .max_logprobs = 2,
-                        .logprobs_mode = w.one_of({LogprobsMode::kRaw, LogprobsMode::kProcessed}),
-                        .pool_bytes = 768});
+  SamplerMemory memory(
+      {.slots = 3,
+       .vocab_size = w.vocab,
+       .max_len = 40,
+       .max_logprobs = 2,
+       .logprobs_mode = w.one_of({LogprobsMode::kRaw, LogprobsMode::kProcessed}),
+       .pool_bytes = 6144,
+       .vocabulary = Vocabulary(Strings{"a", "", "ab", "b", "ba"}),
+       .reasoning = w.vocab > 1 ? Reasoning{{0}, {1, 1}} : Reasoning{{0, 0}, {0}}});
   Sampler sampler(memory.options, memory.arrays);
   const auto token = [&] { return w.below(w.vocab); };
   for (int round = 0; round < 4; ++round) {
@@ -234,14 +237,21 @@ void wild_serving(Wild& w) {
                  .bad_words_ids = {{token(), token()}},
                  .min_tokens = 2,
                  .stop_token_ids = {token()},
-                 .logprobs = w.below(3)});
+                 .logprobs = w.below(3),
+                 .stop = {"abb"},
+                 .banned_strings = std::vector{std::string(1 + w.below(3), 'a')},
+                 .thinking_token_budget = w.below(30),
+                 .top_n_sigma = w.one_of({0.0f, 1.0f}),
+                 .xtc_probability = 0.5f,
+                 .dry_multiplier = w.one_of({0.0f, 3e38f}),
+                 .dry_allowed_length = 1});
     sampler.fork(slot, (slot + 1) % 3);
     sampler.append(w.ints({w.batch, w.below(30)}, w.vocab), w.ints({w.batch}, 2), kUnchecked);
     expect_ids(w, {w.batch}, w.vocab, [&](auto& tokens) {
       sampler.step(
           {logits, w.ints({w.batch}, 2), w.ints({w.batch}, 2), masks, w.ints({w.batch}, 1)},
           {tokens, w.out(DType::kUInt8, {w.batch}), floats({w.batch}), ids({w.batch}),
-           ids({w.batch, 2}), floats({w.batch, 2})},
+           ids({w.batch, 2}), floats({w.batch, 2}), ids({w.batch}), ids({w.batch})},
           kUnchecked);
     });
   }

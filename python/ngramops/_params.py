@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from ngramops import _native
 from ngramops._arrays import as_lists
 from ngramops._prepared import PickledAsArguments
+from ngramops._text import StringSet, as_bytes
 
 _OP = "SamplingParams"
 
@@ -84,8 +85,24 @@ def _biases(op: str, name: str, value: Any) -> Mapping[int, float]:
     return _FrozenDict(biases)
 
 
+def _strings(op: str, name: str, value: Any) -> Any:
+    if isinstance(value, StringSet) and name == "banned_strings":
+        return value
+    if isinstance(value, str | bytes):
+        return (value,)
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise TypeError(f"{op}: {name} must be a string or a list of them, got {value!r:.40}")
+    return tuple(bytes(item) if isinstance(item, bytearray) else item for item in value)
+
+
 def _field(convert: Callable[[str, str, Any], Any], default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"convert": convert})
+
+
+def _for_binding(field: "dataclasses.Field[Any]", value: Any) -> Any:
+    if field.metadata["convert"] is not _strings:
+        return value
+    return value._handle if isinstance(value, StringSet) else as_bytes(_OP, field.name, value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -115,6 +132,22 @@ class SamplingParams(PickledAsArguments):
         stop_token_ids: The request finishes with `STOP` at one of these.
         ignore_eos: Whether the request goes on after one of the sampler's `eos_token_ids`.
         logprobs: If given, each step scores the token, and lists that many of the best.
+        stop: A string, or a list of them. The request finishes with `STOP` once its output's text
+            holds one, but not before `min_tokens`.
+        banned_strings: The output's text never holds one of these, however it is tokenised. It may
+            be a `StringSet`. Requests with the same ones share their tables.
+        thinking_token_budget: After that many tokens of reasoning, the sampler's end sequence is
+            forced.
+        top_n_sigma: If above 0, it first keeps the logits within that many standard deviations of
+            the largest.
+        xtc_probability: How often XTC acts, after the other filters.
+        xtc_threshold: XTC drops the kept tokens that have this share, but for the last of them.
+        dry_multiplier: If above 0, DRY lowers the tokens that extend a repeat, as in
+            `penalize_repeats`.
+        dry_base: 1 or more: how fast its penalty grows with the repeat.
+        dry_allowed_length: The shortest repeat that it penalises.
+        dry_window: If above 0, it sees only that many of the last tokens.
+        dry_breakers: No repeat spans a token that holds one of these strings, or has no text.
     """
 
     temperature: float = _field(_real, 1.0)
@@ -134,6 +167,17 @@ class SamplingParams(PickledAsArguments):
     stop_token_ids: Iterable[int] = _field(token_ids, ())
     ignore_eos: bool = _field(_flag, False)
     logprobs: int | None = _field(_integer, None)
+    stop: str | Iterable[str | bytes] = _field(_strings, ())
+    banned_strings: str | Iterable[str | bytes] | StringSet = _field(_strings, ())  # noqa: RUF009
+    thinking_token_budget: int | None = _field(_integer, None)
+    top_n_sigma: float = _field(_real, 0.0)
+    xtc_probability: float = _field(_real, 0.0)
+    xtc_threshold: float = _field(_real, 0.1)
+    dry_multiplier: float = _field(_real, 0.0)
+    dry_base: float = _field(_real, 1.75)
+    dry_allowed_length: int = _field(_integer, 2)
+    dry_window: int = _field(_integer, 0)
+    dry_breakers: str | Iterable[str | bytes] = _field(_strings, ("\n", ":", '"', "*"))
 
     def __post_init__(self) -> None:
         values = self.__dict__
@@ -143,7 +187,8 @@ class SamplingParams(PickledAsArguments):
                 values[field.name] = field.default
             elif given is not field.default:
                 values[field.name] = field.metadata["convert"](_OP, field.name, given)
-        values["_handle"] = _native.request_params(tuple([values[f.name] for f in _FIELDS]))
+        native = tuple([_for_binding(field, values[field.name]) for field in _FIELDS])
+        values["_handle"] = _native.request_params(native)
 
     def _arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in _FIELDS}

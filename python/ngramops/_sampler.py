@@ -11,6 +11,7 @@ from ngramops._docstrings import describes
 from ngramops._op import Arguments, Op, Outputs, batch_of, update_op
 from ngramops._params import SamplingParams, token_ids
 from ngramops._settings import value_checks
+from ngramops._text import Vocabulary, handle_of
 
 
 class Step(NamedTuple):
@@ -24,6 +25,10 @@ class Step(NamedTuple):
     top_tokens: Array
     """`[batch, max_logprobs]`, padded with -1."""
     top_log_probs: Array
+    stops: Array
+    """The index of the stop string that finished the request, or -1."""
+    excess: Array
+    """How many bytes at the end of the output are part of a stop string, or may become so."""
 
 
 def _step_outputs(*arguments: Any) -> Outputs:
@@ -37,6 +42,8 @@ def _step_outputs(*arguments: Any) -> Outputs:
         (batch, "int32"),
         (top, "int32"),
         (top, "float32"),
+        (batch, "int32"),
+        (batch, "int32"),
     )
 
 
@@ -44,7 +51,7 @@ _STEP = Op(
     "step_sampler",
     _step_outputs,
     result=lambda arrays: Step(*arrays),
-    count=6,
+    count=8,
     title="Sampler.step",
 )
 _APPEND = update_op("append_to_sampler", title="Sampler.append")
@@ -69,6 +76,12 @@ def _as_tokens(name: str, tokens: Any) -> Any:
     )
 
 
+def _sequences(reasoning: Any) -> tuple[tuple[int, ...], ...]:
+    if not isinstance(reasoning, list | tuple) or len(reasoning) != 2:
+        raise TypeError("Sampler: reasoning must be a pair: the start token ids, and the end ones")
+    return tuple(token_ids("Sampler", "reasoning", ids) for ids in reasoning)
+
+
 class Sampler:
     """Holds requests in slots, and takes them from logits to their next tokens in one launch.
 
@@ -86,6 +99,9 @@ class Sampler:
             that was drawn from.
         pool_bytes: The memory that the lists of all requests share. By default each slot has room
             for `allowed_token_ids`, 500 biases and 200 bad words at once.
+        vocabulary: The tokens' text, for `stop`, `banned_strings` and DRY.
+        reasoning: The token ids that open a model's reasoning, and those that close it, for
+            `thinking_token_budget`. Each sequence has up to 256.
         stream: A CUDA stream or its handle; by default the framework's current one.
     """
 
@@ -100,6 +116,8 @@ class Sampler:
         max_logprobs: int = 20,
         logprobs_mode: str = "raw",
         pool_bytes: int | None = None,
+        vocabulary: Vocabulary | None = None,
+        reasoning: tuple[Iterable[int], Iterable[int]] | None = None,
         stream: Stream = None,
     ) -> None:
         self._framework = framework_of(like)
@@ -110,8 +128,12 @@ class Sampler:
                 "torch array as like, and give step your JAX logits outside jit"
             )
         ends = token_ids("Sampler", "eos_token_ids", () if eos_token_ids is None else eos_token_ids)
+        text = (
+            None if vocabulary is None else handle_of("Sampler", vocabulary),
+            None if reasoning is None else _sequences(reasoning),
+        )
         options = _native.sampler_options(
-            (like, slots, vocab_size, max_len, ends, max_logprobs, logprobs_mode, pool_bytes)
+            (like, slots, vocab_size, max_len, ends, max_logprobs, logprobs_mode, pool_bytes, *text)
         )
         memory_bytes = options.memory_bytes()
         slots, max_len = operator.index(slots), operator.index(max_len)
@@ -197,7 +219,7 @@ class Sampler:
         logits_rows: Array | None = None,
         bitmask: Array | None = None,
         bitmask_rows: Array | None = None,
-        out: tuple[Array, Array, Array, Array, Array, Array] | None = None,
+        out: tuple[Array, ...] | None = None,
         stream: Stream = None,
     ) -> Step:
         """Draws each request's next token and appends it, in one launch. It writes no logits.
@@ -207,7 +229,8 @@ class Sampler:
 
             x = cast(logits[:, :vocab_size], "float32")
             apply_bitmask; ban all but allowed_token_ids; add logit_bias
-            apply_penalties; ban_phrases; ban_repeats; ban the end tokens until min_tokens
+            apply_penalties; penalize_repeats; ban_phrases; ban_repeats; ban_strings
+            ban the end tokens until min_tokens
             sample(x, seed=[seed], offset=[length])
 
         A row whose slot is negative, finished or empty is not read, and gives -1. A row with a NaN

@@ -56,7 +56,7 @@ def _sample_outputs(logits: Array, *_: Any) -> Outputs:
     return (batch, "int32"), (batch, "float32"), (batch, "float32")
 
 
-_RANDOM = RandomArguments(seed=5, offset=6, uniform=8, greedy=((1, 0), (2, 1), (3, 0)))
+_RANDOM = RandomArguments(seed=6, offset=7, uniform=9, greedy=((1, 0), (2, 1), (3, 0)))
 _SAMPLE = Op("sample", one_id_a_row, random=_RANDOM)
 _WITH_LOG_PROBS = Op(
     "sample_with_log_probs",
@@ -83,6 +83,8 @@ _described = describes(
     logits="`[batch, vocab]` of float32, float16 or bfloat16, with at most 2**22 tokens.",
     temperature=f"From 0, which is greedy, to 1e30. {PER_ROW}",
     min_p=f"From 0 to 1: the least weight to keep, relative to the best token's. {PER_ROW}",
+    top_n_sigma="If above 0, it first keeps the logits within that many standard deviations, of "
+    f"the finite ones, of the largest. {PER_ROW}",
 )
 
 
@@ -94,6 +96,7 @@ def sample(
     top_k: Ints = 0,
     top_p: Floats = 1.0,
     min_p: Floats = 0.0,
+    top_n_sigma: Floats = 0.0,
     seed: Ints | None = None,
     offset: Ints | None = None,
     substream: int = 0,
@@ -112,7 +115,8 @@ def sample(
     `u` is `uniform`, or else comes from Philox4x32-10. The result is `[batch]` of int32, with -1
     for a row that holds a NaN, or only -inf.
     """
-    arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
+    filters = (temperature, top_k, top_p, min_p, top_n_sigma)
+    arguments = (logits, *filters, seed, offset, substream, uniform)
     return call(_SAMPLE, arguments, out, stream)
 
 
@@ -124,6 +128,7 @@ def sample_with_log_probs(
     top_k: Ints = 0,
     top_p: Floats = 1.0,
     min_p: Floats = 0.0,
+    top_n_sigma: Floats = 0.0,
     seed: Ints | None = None,
     offset: Ints | None = None,
     substream: int = 0,
@@ -132,7 +137,8 @@ def sample_with_log_probs(
     stream: Stream = None,
 ) -> Sample:
     """As `sample`, with each token's two float32 log-probabilities; NaN where the token is -1."""
-    arguments = (logits, temperature, top_k, top_p, min_p, seed, offset, substream, uniform)
+    filters = (temperature, top_k, top_p, min_p, top_n_sigma)
+    arguments = (logits, *filters, seed, offset, substream, uniform)
     drawn: Sample = call(_WITH_LOG_PROBS, arguments, out, stream)
     return drawn
 
@@ -145,11 +151,14 @@ def filter_logits(
     top_k: Ints = 0,
     top_p: Floats = 1.0,
     min_p: Floats = 0.0,
+    top_n_sigma: Floats = 0.0,
     out: Array | None = None,
     stream: Stream = None,
 ) -> Array:
     """The logits that `sample` would draw among, unchanged, and -inf for the others."""
-    return call(_FILTER_LOGITS, (logits, temperature, top_k, top_p, min_p), out, stream)
+    return call(
+        _FILTER_LOGITS, (logits, temperature, top_k, top_p, min_p, top_n_sigma), out, stream
+    )
 
 
 @_described

@@ -10,7 +10,7 @@ from ngramops._prepared import Prepared
 from ngramops._tokenizers import pieces_of
 
 
-def _as_bytes(op: str, name: str, items: Any) -> tuple[bytes, ...]:
+def as_bytes(op: str, name: str, items: Any) -> tuple[bytes, ...]:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise TypeError(f"{op}: {name} must be a list of str or bytes, got {type(items).__name__}")
     encoded = []
@@ -40,7 +40,7 @@ class Vocabulary(Prepared):
                 f"Vocabulary: pieces must be in order of id, got a {type(pieces).__name__}; for a "
                 "tokenizer, use Vocabulary.from_tokenizer"
             )
-        pieces = _as_bytes("Vocabulary", "pieces", pieces)
+        pieces = as_bytes("Vocabulary", "pieces", pieces)
         self._set_handle(_native.Vocabulary.build(pieces))
         self.__dict__["_pieces"] = pieces
 
@@ -74,6 +74,15 @@ class Vocabulary(Prepared):
         Vocabulary.__init__(self, **arguments)
 
 
+def handle_of(op: str, vocabulary: Any) -> Any:
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(
+            f"{op}: vocabulary must be a Vocabulary, got {type(vocabulary).__name__}; use "
+            "Vocabulary.from_tokenizer"
+        )
+    return vocabulary._handle
+
+
 class StringSet(Prepared):
     """`strings`, each a `str` or `bytes`, prepared for the text of a `vocabulary`.
 
@@ -94,19 +103,15 @@ class StringSet(Prepared):
         *,
         groups: Iterable[int] | Array | None = None,
     ) -> None:
-        if not isinstance(vocabulary, Vocabulary):
-            raise TypeError(
-                f"StringSet: vocabulary must be a Vocabulary, got {type(vocabulary).__name__}; "
-                "use Vocabulary.from_tokenizer"
-            )
-        strings = _as_bytes("StringSet", "strings", strings)
+        tables = handle_of("StringSet", vocabulary)
+        strings = as_bytes("StringSet", "strings", strings)
         if groups is not None:
             groups = as_lists("StringSet", "groups", groups)
             if type(groups) is not list or any(type(group) is not int for group in groups):
                 raise TypeError("StringSet: groups must be a list or an array of integers")
             if any(not 0 <= group < 2**31 for group in groups):
                 raise ValueError("StringSet: groups must be from 0 to 2^31 - 1")
-        self._set_handle(_native.StringSet.build(vocabulary._handle, strings, groups))
+        self._set_handle(_native.StringSet.build(tables, strings, groups))
         self.__dict__["_given"] = {"vocabulary": vocabulary, "strings": strings, "groups": groups}
 
     @property

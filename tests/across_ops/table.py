@@ -110,6 +110,7 @@ def filters(d):
         top_k=d.int_per_row(0, d.size(20, 0, d.vocab + 1)),
         top_p=d.real_per_row(d.size(0.7, 0), 1),
         min_p=d.real_per_row(0, d.size(0.01, 0, 1)),
+        top_n_sigma=d.real_per_row(-1, d.size(4, 0, 1)),
     )
 
 

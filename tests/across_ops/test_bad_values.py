@@ -17,6 +17,7 @@ BAD = {
     **dict.fromkeys(SHARES.split(), (ValueError, 90)),
     **dict.fromkeys(["multiplier", "base", "allowed_length"], (ValueError, -1)),
     "temperature": (ValueError, -1),
+    "top_n_sigma": (ValueError, -2),
     "repetition": (ValueError, 0),
     "presence": (ValueError, np.nan),
     "frequency": (ValueError, np.inf),

@@ -89,7 +89,7 @@ def test_pickles_hold_the_arguments_and_a_version():
     [
         (ValueError, r"strings\[1\] must have 1 to", ["a", ""], None),
         (ValueError, r"strings\[0\] must have 1 to 16384", ["a" * 16_385], None),
-        (ValueError, r"the strings must have at most 2\^24", [b"a" * 16_384] * 1025, None),
+        (ValueError, r"strings must have at most 2\^24", [b"a" * 16_384] * 1025, None),
         (ValueError, r"strings\[0\] cannot be UTF-8", ["\ud800"], None),
         (TypeError, "strings must be a list", "Paris", None),
         (TypeError, r"strings\[0\] must be str or bytes", [[1, 2]], None),

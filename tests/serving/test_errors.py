@@ -46,7 +46,7 @@ BAD_CALLS = {
     "without slots": lambda s: s.step(np.tile(LOGITS, (2, 1))),
     "without bitmask_rows": lambda s: s.step(LOGITS, bitmask=[[-1]]),
     "bitmask_rows needs a bitmask": lambda s: s.step(LOGITS, bitmask_rows=[0, 0, 0]),
-    "out must hold 6": lambda s: s.sampler.step(s.device.put(LOGITS), out=()),
+    "out must hold 8": lambda s: s.sampler.step(s.device.put(LOGITS), out=()),
     "tokens must be int32": lambda s: s.append([0.5]),
     "cannot be pickled": lambda s: copy.deepcopy(s.sampler),
 }
@@ -136,7 +136,7 @@ def test_out_is_filled_in_any_layout(device):
 
 def test_an_empty_batch_gives_empty_results(device):
     step = busy_server(device).step(LOGITS[:0])
-    assert [each.shape for each in step] == [(0,)] * 4 + [(0, 2)] * 2
+    assert [each.shape for each in step] == [(0,)] * 4 + [(0, 2)] * 2 + [(0,)] * 2
 
 
 def test_writing_over_the_readable_arrays_crashes_nothing(device):

@@ -19,12 +19,19 @@ class Traffic:
         self.slots, self.vocab, self.max_len, self.mode = slots, vocab, max_len, mode
         self.common = np.unique([0, vocab - 1, *rng.integers(0, vocab, 14)])
         eos = [int(self.common[len(self.common) // 2]), int(rng.integers(vocab))]
+        pieces = [self.text(size) for size in rng.choice([0, 1, 1, 1, 2, 2, 3, 6], 97)]
+        self.shared_strings = [self.text(3), self.text(4)]
         self.catalog = [self.settings() for _ in range(kinds)]
-        self.oracle = ComposedSampler(
-            slots, vocab, max_len, self.catalog, eos=eos, max_logprobs=MAX_LOGPROBS, mode=mode
+        start, end = self.common[-1:].tolist(), rng.choice(self.common[:3], 3).tolist()
+        options = dict(
+            eos_token_ids=eos,
+            max_logprobs=MAX_LOGPROBS,
+            logprobs_mode=mode,
+            pool_bytes=slots * (24 * vocab + 8192),
+            vocabulary=ngramops.Vocabulary(pieces[t % 97] for t in range(vocab + seed % 3 - 1)),
+            reasoning=(start * 4 if start[0] in end else start, end),
         )
-        options = dict(eos_token_ids=eos, max_logprobs=MAX_LOGPROBS, logprobs_mode=mode)
-        options["pool_bytes"] = slots * (20 * vocab + 2048)
+        self.oracle = ComposedSampler(slots, vocab, max_len, self.catalog, options)
         self.samplers = {
             each: ngramops.Sampler(slots, vocab, max_len, like=each.put(self.common), **options)
             for each in dict.fromkeys([CPU, device])
@@ -35,6 +42,9 @@ class Traffic:
         rng = self.rng
         common = rng.random(count) < share
         return np.where(common, rng.choice(self.common, count), rng.integers(0, self.vocab, count))
+
+    def text(self, size):
+        return "".join(self.rng.choice(list("aaabbbé:"), size))
 
     def settings(self):
         rng = self.rng
@@ -49,6 +59,18 @@ class Traffic:
 
         def words():
             return [self.tokens(rng.choice([1, 2, 2, 2, 3, 4]), 0.95) for _ in range(12)]
+
+        def strings():
+            return [self.text(rng.choice([2, 3, 5, 9])) for _ in range(rng.choice([1, 4]))]
+
+        def dry():
+            return dict(
+                dry_multiplier=rng.choice([0.8, 0.01, 1e37]),
+                dry_base=rng.choice([1.75, 1]),
+                dry_allowed_length=rng.choice([1, 1, 2]),
+                dry_window=rng.choice([0, 0, 12]),
+                dry_breakers=[None, (), ("ab", "é")][rng.integers(3)],
+            )
 
         least = maybe(0.3, lambda: rng.integers(8))
         return SamplingParams(
@@ -66,6 +88,13 @@ class Traffic:
             stop_token_ids=maybe(0.3, lambda: self.tokens(2, 0.4)),
             ignore_eos=maybe(0.5, lambda: True),
             logprobs=maybe(0.3, lambda: rng.choice([0, 1, 2, MAX_LOGPROBS])),
+            stop=maybe(0.2, strings),
+            banned_strings=maybe(0.1, strings) or maybe(0.1, lambda: self.shared_strings),
+            thinking_token_budget=maybe(0.15, lambda: rng.choice([0, 2, 9])),
+            top_n_sigma=maybe(0.15, lambda: rng.choice([0.5, 1, 3])),
+            xtc_probability=maybe(0.12, lambda: rng.choice([0.5, 1])),
+            xtc_threshold=rng.choice([0.0937, 0.0937, 0.0113, 0, 0.31]),
+            **(maybe(0.25, dry) or {}),
         )
 
     def add(self, slot):
@@ -119,7 +148,7 @@ class Traffic:
         odds = np.array([10, 10, 10, 3, 3, 0.3, 64])
         arrays = dict(
             slots=slots,
-            logits_rows=rng.integers(len(logits), size=len(slots), dtype=np.int32),
+            logits_rows=rng.integers(-1, len(logits), size=len(slots), dtype=np.int32),
             bitmask=bitmask,
             bitmask_rows=rng.choice([*range(len(bitmask)), -1], len(slots), p=odds / odds.sum()),
         )

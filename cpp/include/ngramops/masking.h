@@ -82,7 +82,7 @@ struct RepeatPenalty {
   PerRow<float> multiplier = 0.0f;
   PerRow<float> base = 1.75f;
   PerRow<int64_t> allowed_length = 2;
-  PerRow<int64_t> window = 0;                 ///< If above 0, only that many of the last tokens count.
+  PerRow<int64_t> window = 0;  ///< If above 0, only that many of the last tokens count.
   std::optional<ConstTensorView> breakers{};  ///< Token ids.
 };
 

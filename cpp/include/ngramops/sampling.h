@@ -19,6 +19,9 @@ struct SamplingParams {
   PerRow<int64_t> top_k = 0;         ///< Keeps the first k; 0 or less, all.
   PerRow<float> top_p = 1.0f;        ///< Keeps the shortest prefix with that share of the weight.
   PerRow<float> min_p = 0.0f;        ///< Drops tokens that weigh less.
+  /// If above 0, and before the others: keeps the logits within that many standard deviations, of
+  /// the finite ones, of the largest.
+  PerRow<float> top_n_sigma = 0.0f;
 };
 
 /// Where a row's draw `u` comes from: `uniform`; else Philox4x32-10 of `seed` and `offset`; else a

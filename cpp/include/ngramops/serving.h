@@ -4,10 +4,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "ngramops/sampling.h"
 #include "ngramops/state.h"
+#include "ngramops/text.h"
 
 namespace ngramops {
 
@@ -31,6 +33,20 @@ struct RequestParams {
   bool ignore_eos = false;
   std::optional<int64_t> logprobs{};  ///< How many of the best tokens to list.
 
+  // These two, and DRY, need the sampler's vocabulary. They look at the output alone.
+  std::vector<std::string> stop{};
+  std::variant<std::vector<std::string>, StringSet> banned_strings{};
+
+  /// After that many tokens of reasoning, the sampler's end sequence is forced.
+  std::optional<int64_t> thinking_token_budget{};
+  float top_n_sigma = 0;
+  /// With that probability, drops the kept tokens that have that share, but for the last of them.
+  float xtc_probability = 0, xtc_threshold = 0.1f;
+  /// As in `penalize_repeats`. A breaker is a token that has no text, or holds one of these.
+  float dry_multiplier = 0, dry_base = 1.75f;
+  int64_t dry_allowed_length = 2, dry_window = 0;
+  std::vector<std::string> dry_breakers{"\n", ":", "\"", "*"};
+
   /// Throws for a value that no sampler takes. `Sampler::add` checks this too.
   void check(const char* op = "SamplingParams") const;
 };
@@ -38,6 +54,13 @@ struct RequestParams {
 enum class LogprobsMode {
   kRaw,        ///< Under `softmax(logits)`.
   kProcessed,  ///< Under the distribution that the token was drawn from.
+};
+
+/// The token sequences that open and close a model's reasoning.
+struct Reasoning {
+  static constexpr int64_t kMaxTokens = 256;  ///< Of each.
+
+  std::vector<int64_t> start{}, end{};
 };
 
 struct SamplerOptions {
@@ -48,6 +71,8 @@ struct SamplerOptions {
   int64_t max_logprobs = 20;
   LogprobsMode logprobs_mode = LogprobsMode::kRaw;
   std::optional<int64_t> pool_bytes{};  ///< For the lists of all requests.
+  std::optional<Vocabulary> vocabulary{};
+  std::optional<Reasoning> reasoning{};
 
   /// The size of `SamplerArrays::memory`. Throws for an option that is out of range.
   int64_t memory_bytes() const;
@@ -76,6 +101,10 @@ struct Step {
   TensorView finished{};                     ///< uint8 `[batch]`
   TensorView log_probs{}, ranks{};           ///< `[batch]`
   TensorView top_tokens{}, top_log_probs{};  ///< `[batch, max_logprobs]`
+  TensorView stops{};  ///< `[batch]`: the index of the stop string that was found, or -1.
+  /// `[batch]`: the bytes at the end of the output that are part of a stop string, or may become
+  /// so.
+  TensorView excess{};
 };
 
 /// Every member is ordered on its stream, and waits for nothing. Any thread may call them, but the

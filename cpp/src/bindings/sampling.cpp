@@ -17,6 +17,7 @@ SamplingParams read_params(Call& call) {
   call.read("top_k", params.top_k);
   call.read("top_p", params.top_p);
   call.read("min_p", params.min_p);
+  call.read("top_n_sigma", params.top_n_sigma);
   return params;
 }
 

@@ -28,6 +28,16 @@ ConstTensorView read_tokens(Call& call, const char* name, const char* entry_name
   return {copy.data(), DType::kInt64, {std::ssize(copy)}};
 }
 
+/// Of a tuple of bytes objects.
+std::vector<std::string> strings_of(nb::handle items) {
+  std::vector<std::string> strings;
+  for (const nb::handle item : items) {
+    const auto bytes = nb::cast<nb::bytes>(item);
+    strings.emplace_back(bytes.c_str(), bytes.size());
+  }
+  return strings;
+}
+
 /// Python has turned what it was given into numbers and tuples.
 RequestParams read_request(nb::tuple arguments) {
   Call call("SamplingParams", arguments);
@@ -56,6 +66,21 @@ RequestParams read_request(nb::tuple arguments) {
   params.stop_token_ids = ids_of(call, "stop_token_ids", call.take());
   call.read("ignore_eos", params.ignore_eos);
   call.read("logprobs", params.logprobs);
+  params.stop = strings_of(call.take());
+  if (const nb::handle banned = call.take(); nb::isinstance<StringSet>(banned)) {
+    params.banned_strings = nb::cast<const StringSet&>(banned);
+  } else {
+    params.banned_strings = strings_of(banned);
+  }
+  call.read("thinking_token_budget", params.thinking_token_budget);
+  call.read("top_n_sigma", params.top_n_sigma);
+  call.read("xtc_probability", params.xtc_probability);
+  call.read("xtc_threshold", params.xtc_threshold);
+  call.read("dry_multiplier", params.dry_multiplier);
+  call.read("dry_base", params.dry_base);
+  call.read("dry_allowed_length", params.dry_allowed_length);
+  call.read("dry_window", params.dry_window);
+  params.dry_breakers = strings_of(call.take());
   params.check();
   return params;
 }
@@ -77,6 +102,10 @@ SamplerOptions read_sampler_options(nb::tuple arguments) {
   call.read("max_logprobs", options.max_logprobs);
   options.logprobs_mode = read_mode(call);
   call.read("pool_bytes", options.pool_bytes);
+  if (const nb::handle vocabulary = call.take(); !vocabulary.is_none())
+    options.vocabulary = nb::cast<const Vocabulary&>(vocabulary);
+  if (const nb::handle pair = call.take(); !pair.is_none())
+    options.reasoning = {ids_of(call, "reasoning", pair[0]), ids_of(call, "reasoning", pair[1])};
   return options;
 }
 
@@ -146,6 +175,8 @@ void step(Call& call) {
   call.read("out.ranks", out.ranks);
   call.read("out.top_tokens", out.top_tokens);
   call.read("out.top_log_probs", out.top_log_probs);
+  call.read("out.stops", out.stops);
+  call.read("out.excess", out.excess);
   call.run(detail::step_sampler, arrays, vocab_size, max_logprobs, mode, inputs, out);
 }
 

@@ -8,16 +8,6 @@
 
 namespace ngramops::detail {
 
-/// `multiplier * base ** exponent`, by basic operations, so that it has the same bits everywhere.
-NGRAMOPS_HOST_DEVICE float repeat_penalty(float multiplier, float base, uint32_t exponent) {
-  constexpr double kCeiling = 0x1p400;  // Times the least multiplier, it is still above every float.
-  double penalty = multiplier;
-  for (double power = base; exponent != 0; exponent /= 2, power = min_of(power * power, kCeiling)) {
-    if (exponent % 2) penalty = min_of(penalty * power, kCeiling);
-  }
-  return static_cast<float>(min_of<double>(penalty, kLargestPenalty));
-}
-
 struct PenalizeRepeats {
   Floats multiplier, base;
   Ints allowed_length, window, breakers;
@@ -80,8 +70,7 @@ struct PenalizeRepeats {
           });
         },
         [&](float logit, uint32_t exponent) {
-          const float lowered = logit - repeat_penalty(scale, growth, exponent);
-          return lowered < lowest ? min_of(logit, lowest) : lowered;
+          return lower_by(repeat_penalty(scale, growth, exponent), logit, lowest);
         });
   }
 

@@ -85,7 +85,7 @@ struct TrieView {
   bool dense_groups = true;  ///< The groups are 0..root_count-1.
 
   /// Points the tables, whose sizes are set, into the arena.
-  void lay_out(Arena& arena) {
+  NGRAMOPS_HOST_DEVICE void lay_out(Arena& arena) {
     nodes = arena.take<TrieNode>(int64_t{node_count} + 1);
     endings = arena.take<TrieEnding>(ending_count);
     values = arena.take<float>(has_values ? ending_count : 0);

@@ -99,6 +99,18 @@ struct SampleArgs {
     return whole;
   }
 
+  /// The row's parameters after top-n-sigma. `count_within(sigmas)` reads the row.
+  template <class Count>
+  NGRAMOPS_TEAM RowParams limit_by_sigmas(int64_t b, RowParams params,
+                                          const Count& count_within) const {
+    const float given = filters.top_n_sigma[b];
+    const float sigmas = clamp_to(given, FilterArgs::kMinSigmas, FilterArgs::kMaxSigmas);
+    params.valid &= sigmas == (params.strict ? given : sigmas);
+    if (params.reads_row() && !params.is_greedy() && sigmas > 0)
+      params.limit_top_k(count_within(sigmas));
+    return params;
+  }
+
   /// All of `finish` for Goal::kToken.
   NGRAMOPS_HOST_DEVICE void store_token(int64_t b, const RowJob& job, int32_t token,
                                         float value) const {

@@ -23,10 +23,17 @@ NGRAMOPS_HOST_DEVICE bool is_misscaled(float top_probability) {
 /// The caller's filters: numbers, or arrays with an entry for each row.
 struct FilterArgs {
   static constexpr float kMaxTemperature = 1e30f;
+  static constexpr float kMinSigmas = -1, kMaxSigmas = 1e30f;  ///< llama.cpp's -1 means "off".
 
   Floats temperature = Floats::constant(1), top_p{}, min_p{};
   Ints top_k{};
+  Floats top_n_sigma{};
 
+  NGRAMOPS_HOST_DEVICE bool has_sigmas() const {
+    return top_n_sigma.is_array | (top_n_sigma.number > 0);
+  }
+
+  /// Of those that a row's first pass needs.
   NGRAMOPS_HOST_DEVICE bool has_arrays() const {
     return temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
   }
@@ -35,6 +42,7 @@ struct FilterArgs {
     fault.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
     fault.require_real("top_p", b, top_p[b], 0, 1);
     fault.require_real("min_p", b, min_p[b], 0, 1);
+    fault.require_real("top_n_sigma", b, top_n_sigma[b], kMinSigmas, kMaxSigmas);
   }
 };
 
@@ -55,6 +63,13 @@ struct RowParams {
   Fraction u;  ///< The draw's share of the kept weight; kNoDraw for a NaN.
 
   NGRAMOPS_HOST_DEVICE bool reads_row() const { return live && valid; }
+
+  NGRAMOPS_HOST_DEVICE bool is_greedy() const { return top_k == 1; }
+
+  /// Keeps no more tokens than that, unless it is 0.
+  NGRAMOPS_HOST_DEVICE void limit_top_k(int32_t count) {
+    if (count > 0 && (top_k == 0 || count < top_k)) top_k = count;
+  }
 
   NGRAMOPS_HOST_DEVICE bool refuses(float best) const {
     return strict & probabilities & is_misscaled(best);
@@ -81,7 +96,8 @@ struct SampleResult {
   float log_prob = kNaN, kept_log_prob = kNaN;
   bool keeps_any = false;
   SortKey last_kept = 0;  ///< Exact only for Goal::kKeptSet.
-  Softmax kept{};         ///< What the token was drawn from, for Goal::kTokenAndLogProbs.
+  /// What the token was drawn from. Only its `best` is set without Goal::kTokenAndLogProbs.
+  Softmax kept{};
 };
 
 template <class Row>

@@ -88,8 +88,8 @@ class SamplingStateMachine {
                                     SortKey sort_key) const {
     if (step_ == kNoToken) return {.value = best_};
     SampleResult made = token_at(row, sort_key);
+    made.kept = {best_, params.temperature, kept_in_best_};
     if (params.goal == Goal::kTokenAndLogProbs) [[unlikely]] {
-      made.kept = {best_, params.temperature, kept_in_best_};
       made.log_prob = Softmax{best_, 1, total_in_best_}.log_prob(made.value);
       made.kept_log_prob = made.kept.log_prob(made.value);
     }

@@ -88,6 +88,8 @@ void step_sampler(const SamplerArrays& arrays, int64_t vocab_size, int64_t max_l
   check.bind("top", max_logprobs, "max_logprobs");
   args.scores = check_score_outputs(check, {"batch"}, out.log_probs, out.ranks, out.top_tokens,
                                     out.top_log_probs);
+  args.stops = check.index_output("out.stops", out.stops, "batch");
+  args.excess = check.index_output("out.excess", out.excess, "batch");
   args.log = check.fault_log();
   check_values(check, args.slots.batch, args);
   const std::lock_guard lock(mutex_of(arrays));

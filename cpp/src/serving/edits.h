@@ -30,6 +30,8 @@ struct RowEdits {
             .biased = lists.biased,
             .biases = lists.biases,
             .counted = view.list(slot),
+            .biased_penalties = lists.biased_penalties,
+            .counted_penalties = view.penalties_of(slot),
             .biased_count = request.sizes.biased,
             .count = record.listed(),
             .repetition = request.repetition,
@@ -37,6 +39,11 @@ struct RowEdits {
             .frequency = request.frequency,
             .masked = masked,
             .holds_ends = record.progress.length - request.prompt_length < request.min_tokens};
+  }
+
+  /// Makes it read the planes, which now have bans.
+  NGRAMOPS_HOST_DEVICE void read_planes(const SamplerView& view) {
+    hidden.count = banned.count = view.plane_words;
   }
 
   NGRAMOPS_HOST_DEVICE bool any() const { return masked | (hidden.count > 0); }
@@ -52,12 +59,17 @@ struct RowEdits {
     return banned.has(token) | (masked & !allowed.has(token));
   }
 
-  /// Of a token that nothing `bans`. A banned one may pass -inf as its logit.
-  NGRAMOPS_HOST_DEVICE float value(const Entry& listed, float logit) const {
+  /// Of entry `i`, if nothing `bans` it. A banned one may pass -inf as its logit.
+  NGRAMOPS_HOST_DEVICE float value(int32_t i, const Entry& listed, float logit) const {
     const uint32_t tally = listed.count.tally;
     const float with_bias = logit + listed.bias.bias;
-    const float penalized =
+    float penalized =
         penalize(with_bias, tally / TokenCount::kOneOutput, repetition, presence, frequency);
+    if (tally & TokenCount::kRepeats) [[unlikely]] {
+      const uint32_t bits =
+          *(i < biased_count ? biased_penalties + i : counted_penalties + (i - biased_count));
+      penalized = lower_by(bit_cast<float>(bits), penalized, -kLargestPenalty);
+    }
     return holds_ends && listed.bias.ends ? -kInfinity : tally ? penalized : with_bias;
   }
 
@@ -66,6 +78,7 @@ struct RowEdits {
   const TokenCount* biased;
   const TokenBias* biases;
   const TokenCount* counted;
+  const uint32_t *biased_penalties, *counted_penalties;  ///< Of DRY.
   int32_t biased_count, count;
   float repetition, presence, frequency;
   bool masked;

@@ -1,4 +1,4 @@
-// Which bytes of a sampler's pool each slot holds. It lives on the host.
+// Which bytes of a sampler's pool each block holds. It lives on the host.
 #pragma once
 
 #include <map>
@@ -10,17 +10,22 @@ namespace ngramops::detail {
 
 class PoolAllocator {
  public:
-  PoolAllocator(int64_t slots, int64_t bytes) : blocks_(slots), bytes_(bytes), free_(bytes) {}
+  /// It hands out that many bytes from offset `begin` on. Blocks are numbered as in PoolMove.
+  PoolAllocator(int64_t blocks, int64_t begin, int64_t bytes)
+      : blocks_(blocks), begin_(begin), end_(begin + bytes), free_(bytes), cursor_(begin) {}
 
-  int64_t bytes() const { return bytes_; }
+  int64_t bytes() const { return end_ - begin_; }
   int64_t free_bytes() const { return free_; }
-  int64_t held_by(int64_t slot) const { return blocks_[slot].bytes; }
+  int64_t held_by(int64_t block) const { return blocks_[block].bytes; }
 
-  void release(int64_t slot);
+  void release(int64_t block);
 
-  /// Gives a slot that holds nothing that many of the free bytes, and returns their offset. If no
-  /// gap has room, the other blocks close up, and the caller must make `moves` first.
-  int64_t allocate(int64_t slot, int64_t bytes, std::vector<PoolMove>& moves);
+  /// Gives an empty block that many of the free bytes, and returns their offset. If no gap has
+  /// room, the other blocks close up, and the caller must make `moves` first.
+  int64_t allocate(int64_t block, int64_t bytes, std::vector<PoolMove>& moves);
+
+  /// Gives the last `bytes` of a block, but not all, to an empty one.
+  void split(int64_t block, int64_t bytes, int64_t other);
 
  private:
   struct Block {
@@ -32,9 +37,9 @@ class PoolAllocator {
   void compact(std::vector<PoolMove>& moves);
 
   std::vector<Block> blocks_;
-  std::map<int64_t, int64_t> slot_at_;  ///< By offset, of the blocks that are not empty.
-  int64_t bytes_, free_;
-  int64_t cursor_ = 0;  ///< A search starts where the last ended, so that it seldom goes far.
+  std::map<int64_t, int64_t> block_at_;  ///< By offset, of those that are not empty.
+  int64_t begin_, end_, free_;
+  int64_t cursor_;  ///< A search starts where the last ended, so that it seldom goes far.
 };
 
 }  // namespace ngramops::detail

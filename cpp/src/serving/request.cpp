@@ -73,11 +73,14 @@ RowParams row_params(const RequestParams& params, int64_t vocab) {
 
 void RequestParams::check(const char* op) const {
   check_numbers(*this, op);
+  check_controls(*this, op);
   check_tokens(Checker(op, {}), *this, kMaxSamplingVocab);
 }
 
 PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& options,
-                                 const SamplerView& view, const RequestParams& params) {
+                                 const SamplerView& view, const RequestParams& params,
+                                 StringSetCache& cache)
+    : controls_(check, options, params, cache) {
   check_numbers(params, check.op());
   check_tokens(check, params, view.vocab);
   if (params.logprobs > options.max_logprobs) {
@@ -126,10 +129,14 @@ PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& opt
               .min_tokens = up_to_max_len(params.min_tokens),
               .max_tokens = up_to_max_len(params.max_tokens.value_or(kNoLimit)),
               .ngram_size = up_to_max_len(params.no_repeat_ngram_size),
-              .logprobs = static_cast<int32_t>(params.logprobs.value_or(-1))};
+              .logprobs = static_cast<int32_t>(params.logprobs.value_or(-1)),
+              .lists_history = params.repetition_penalty != 1 || params.presence_penalty != 0 ||
+                               params.frequency_penalty != 0,
+              .has_lasting_bans = !bans_.empty() || !forbidden_.empty()};
+  controls_.describe(request_);
 }
 
-void PreparedRequest::write_lists(void* target) const {
+void PreparedRequest::write_lists(void* target, int32_t banned_block) const {
   RequestLists lists(target, request_.sizes);
   if (lists.bytes > 0) std::memset(target, 0, lists.bytes);
   for (const auto& [token, bias] : biases_) *lists.biased++ = {token, 0}, *lists.biases++ = bias;
@@ -138,6 +145,7 @@ void PreparedRequest::write_lists(void* target) const {
   std::ranges::copy(context_tokens_, lists.context_tokens);
   std::ranges::copy(bans_, lists.bans);
   std::ranges::copy(forbidden_, lists.forbidden);
+  if (request_.sizes.control_bytes > 0) controls_.write(lists.controls, banned_block);
 }
 
 }  // namespace ngramops

@@ -5,7 +5,7 @@
 
 #include "core/checks/checker.h"
 #include "ngramops/serving.h"
-#include "serving/slot.h"
+#include "serving/prepared_controls.h"
 
 namespace ngramops::detail {
 
@@ -13,17 +13,20 @@ namespace ngramops::detail {
 class PreparedRequest {
  public:
   PreparedRequest(const Checker& check, const SamplerOptions& options, const SamplerView& view,
-                  const RequestParams& params);
+                  const RequestParams& params, StringSetCache& cache);
 
   /// All but its prompt, its seed and its place in the pool.
   const Request& request() const { return request_; }
   int64_t list_bytes() const { return RequestLists(nullptr, request_.sizes).bytes; }
 
-  /// Fills `list_bytes` bytes.
-  void write_lists(void* target) const;
+  const std::optional<StringSet>& banned_strings() const { return controls_.banned(); }
+
+  /// Fills `list_bytes` bytes. Its banned strings are in that shared block.
+  void write_lists(void* target, int32_t banned_block) const;
 
  private:
   Request request_{};
+  PreparedControls controls_;
   std::map<int32_t, TokenBias> biases_;
   std::map<int32_t, uint32_t> end_flags_;
   std::vector<BadWord> bad_words_;

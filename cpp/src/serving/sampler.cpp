@@ -15,6 +15,8 @@ namespace {
 
 /// With the plane of `allowed_token_ids`, room for about 500 biases and 200 bad words in each slot.
 constexpr int64_t kDefaultListBytes = 13 << 10, kLeastDefaultPool = 1 << 20;
+/// With a vocabulary, more for each slot's strings, and for some 20,000 that all of them share.
+constexpr int64_t kDefaultStringBytes = 16 << 10, kDefaultSharedBytes = 4 << 20;
 constexpr int64_t kMaxSlots = 1 << 24, kMaxPoolBytes = int64_t{1} << 40;
 
 /// Host memory that the call's kernel can read.
@@ -98,6 +100,40 @@ uint64_t seed_of_fork(uint64_t seed, uint64_t forks) {
   return uint64_t{philox(seed, forks, kRow, 0)} << 32 | philox(seed, forks, kRow, 1);
 }
 
+void check_ids(const Checker& check, const char* name, const std::vector<int64_t>& ids,
+               int64_t vocab) {
+  for (const int64_t token : ids) {
+    if (token < 0 || token >= vocab)
+      check.fail(name, " must hold token ids from 0 to ", vocab - 1, ", got ", token);
+  }
+}
+
+void check_reasoning(const Checker& check, const Reasoning& reasoning, int64_t vocab) {
+  for (const std::vector<int64_t>* ids : {&reasoning.start, &reasoning.end}) {
+    check.require_range("the length of a reasoning sequence", std::ssize(*ids), 1,
+                        Reasoning::kMaxTokens);
+    check_ids(check, "reasoning", *ids, vocab);
+  }
+  if (!std::ranges::search(reasoning.end, reasoning.start).empty())
+    check.fail("the end sequence of reasoning must not contain its start sequence");
+}
+
+/// The offset of the first byte that requests can hold.
+int64_t pool_begin(const SamplerView& view, const SamplerOptions& options) {
+  if (!options.vocabulary) return 0;
+  const int64_t bytes = std::ssize(VocabularyTables::of(*options.vocabulary).copies.host());
+  return view.vocabulary_offset + round_up(bytes, kSlotAlignment);
+}
+
+void upload(const Checker& check, const Vocabulary& vocabulary, const SamplerView& view) {
+  const std::vector<std::byte>& tables = VocabularyTables::of(vocabulary).copies.host();
+  const HostBytes staged(check, std::ssize(tables));
+  std::ranges::copy(tables, static_cast<std::byte*>(staged.data()));
+  const CopyBytes body{view.pool + view.vocabulary_offset, static_cast<const char*>(staged.data()),
+                       std::ssize(tables)};
+  dispatch(check, ForEachTeam<CopyBytes>{ceil_div(body.bytes, body.kBytes), body, 5000});
+}
+
 }  // namespace
 
 int64_t SamplerOptions::memory_bytes() const {
@@ -106,20 +142,20 @@ int64_t SamplerOptions::memory_bytes() const {
   check.require_range("vocab_size", vocab_size, 1, kMaxSamplingVocab);
   check.require_range("max_len", max_len, 1, kMaxTile);
   check.require_range("max_logprobs", max_logprobs, 0, kMaxTopTokens);
-  for (const int64_t token : eos_token_ids) {
-    if (token < 0 || token >= vocab_size)
-      check.fail("eos_token_ids must hold token ids from 0 to ", vocab_size - 1, ", got ", token);
-  }
+  check_ids(check, "eos_token_ids", eos_token_ids, vocab_size);
+  if (reasoning) check_reasoning(check, *reasoning, vocab_size);
   const SamplerView view(slots, vocab_size, max_len, nullptr);
-  const int64_t usual = slots * (4 * view.plane_words + kDefaultListBytes);
+  const int64_t usual = slots * (4 * view.plane_words + kDefaultListBytes) +
+                        (vocabulary ? slots * kDefaultStringBytes + kDefaultSharedBytes : 0);
   if (pool_bytes) check.require_range("pool_bytes", *pool_bytes, 0, kMaxPoolBytes);
-  return view.bytes_before_pool +
+  return view.bytes_before_pool + pool_begin(view, *this) +
          round_up(pool_bytes.value_or(std::max(usual, kLeastDefaultPool)), kSlotAlignment);
 }
 
 struct Sampler::State {
   struct Slot {
     std::optional<uint64_t> seed;  ///< If it has a request.
+    int32_t shared_block = -1;
     uint64_t forks = 0;
   };
 
@@ -135,22 +171,34 @@ struct Sampler::State {
       check.fail<std::out_of_range>(name, " must be from 0 to ", options.slots - 1, ", got ", slot);
   }
 
-  void require_room(const Checker& check, int64_t slot, int64_t bytes) const {
-    const int64_t room = pool.free_bytes() + pool.held_by(slot);
+  /// For a request in that slot that needs so many more bytes, and uses that shared block.
+  void require_room(const Checker& check, int64_t slot, int64_t bytes, int32_t block) const {
+    const int32_t old = slots[slot].shared_block;
+    const bool frees_old = old >= 0 && old != block && shared.users(old) == 1;
+    const int64_t room = pool.free_bytes() + pool.held_by(slot) +
+                         (frees_old ? pool.held_by(options.slots + old) : 0);
     if (bytes <= room) return;
     check.fail("the request's lists need ", bytes, " bytes, and ", room,
                " of pool_bytes=", pool.bytes(),
                " are free; remove finished requests, or raise pool_bytes");
   }
 
-  /// Gives the slot a new request with that much of the pool, and runs `make_body(place)`.
-  template <class MakeBody>
-  void fill_slot(const Checker& check, int64_t slot, int64_t bytes, uint64_t seed,
-                 const MakeBody& make_body) {
-    std::vector<PoolMove> moves;
+  /// Frees what the slot holds, for a request that uses that shared block, or -1.
+  void vacate(int64_t slot, int32_t block) {
+    if (block >= 0) shared.add_user(block);
+    const int32_t old = slots[slot].shared_block;
+    if (old >= 0 && shared.drop_user(old)) pool.release(options.slots + old);
     pool.release(slot);
+    slots[slot] = {.shared_block = block};
+  }
+
+  /// Gives a vacant slot a request with that much of the pool, and runs `make_body(place)`.
+  template <class MakeBody>
+  void fill(const Checker& check, int64_t slot, int64_t bytes, uint64_t seed,
+            const MakeBody& make_body) {
+    std::vector<PoolMove> moves;
     const int64_t offset = pool.allocate(slot, bytes, moves);
-    slots[slot] = {seed};
+    slots[slot].seed = seed;
     const HostBytes staged(check, moves.size() * sizeof(PoolMove));
     auto* const copy = static_cast<PoolMove*>(staged.data());
     std::ranges::copy(moves, copy);
@@ -161,6 +209,8 @@ struct Sampler::State {
   const SamplerArrays arrays;
   PoolAllocator pool;
   std::vector<Slot> slots;
+  SharedBlocks shared{};
+  StringSetCache string_sets{};
 };
 
 Sampler::Sampler(const SamplerOptions& options, const SamplerArrays& arrays,
@@ -171,12 +221,15 @@ Sampler::Sampler(const SamplerOptions& options, const SamplerArrays& arrays,
   check.bind("max_len", options.max_len, "the options");
   const SamplerView view = check_sampler_arrays(check, arrays, options.vocab_size);
   refuse_capture(check);
-  state_.reset(new State{options,
-                         arrays,
-                         {options.slots, check.size("bytes") - view.bytes_before_pool},
-                         std::vector<State::Slot>(options.slots)});
+  const int64_t begin = pool_begin(view, options);
+  state_.reset(
+      new State{options,
+                arrays,
+                {2 * options.slots, begin, check.size("bytes") - view.bytes_before_pool - begin},
+                std::vector<State::Slot>(options.slots)});
   if (view.slots > 0)
     dispatch(check, ForEachTeam<ClearSlots>{view.slots, {view, 0, true}, 20.0 + view.max_len});
+  if (options.vocabulary) upload(check, *options.vocabulary, view);
 }
 
 Sampler::Sampler(Sampler&&) noexcept = default;
@@ -200,18 +253,22 @@ uint64_t Sampler::add(int64_t slot, const ConstTensorView& prompt_ids, const Req
   prompt.require_apart(check, view, slot, 0);
   output.require_apart(check, view, slot, prompt.size());
   output.require_below(check, view.vocab);
-  const PreparedRequest prepared(check, state_->options, view, params);
-  const int64_t list_bytes = prepared.list_bytes();
+  const PreparedRequest prepared(check, state_->options, view, params, state_->string_sets);
+  const std::optional<StringSet>& banned = prepared.banned_strings();
 
   const std::lock_guard lock(mutex_of(state_->arrays));
-  state_->require_room(check, slot, list_bytes);
-  const HostBytes staged(check, list_bytes + 4 * (prompt.copied_size() + output.copied_size()));
-  prepared.write_lists(staged.data());
-  int32_t* const room = static_cast<int32_t*>(staged.data()) + list_bytes / 4;
+  int32_t block = banned ? state_->shared.find(*banned) : -1;
+  const int64_t shared_bytes = banned && block < 0 ? StringTables::of(*banned).block_bytes() : 0;
+  const int64_t bytes = prepared.list_bytes() + shared_bytes;
+  state_->require_room(check, slot, bytes, block);
+  const HostBytes staged(check, bytes + 4 * (prompt.copied_size() + output.copied_size()));
+  char* const lists = static_cast<char*>(staged.data());
+  auto* const room = reinterpret_cast<int32_t*>(lists + bytes);
   AddRequest body{.view = view,
                   .slot = slot,
                   .request = prepared.request(),
-                  .lists = staged.data(),
+                  .lists = lists,
+                  .shared_bytes = shared_bytes,
                   .prompt = prompt.hand_over(room),
                   .output = output.hand_over(room + prompt.copied_size()),
                   .prompt_size = static_cast<int32_t>(prompt.size()),
@@ -220,7 +277,14 @@ uint64_t Sampler::add(int64_t slot, const ConstTensorView& prompt_ids, const Req
   check_values(check, output.copied_size() < output.size(), body);
   Request& request = body.request;
   request.seed = params.seed ? *params.seed : fresh_seed(check);
-  state_->fill_slot(check, slot, list_bytes, request.seed, [&](const PoolPlace& place) {
+  state_->vacate(slot, block);
+  if (shared_bytes > 0) {
+    body.shared_block = block = state_->slots[slot].shared_block = state_->shared.insert(*banned);
+    StringTables::of(*banned).write_block(lists + prepared.list_bytes());
+  }
+  prepared.write_lists(lists, block);
+  state_->fill(check, slot, bytes, request.seed, [&](const PoolPlace& place) {
+    if (shared_bytes > 0) state_->pool.split(slot, shared_bytes, view.slots + block);
     body.place = place, request.pool_offset = place.offset;
     return body;
   });
@@ -248,9 +312,10 @@ uint64_t Sampler::fork(int64_t source, int64_t target, std::optional<uint64_t> s
   State::Slot& original = state_->slots[source];
   if (!original.seed) check.fail("source must hold a request, got the empty slot ", source);
   const int64_t bytes = state_->pool.held_by(source);
-  state_->require_room(check, target, bytes);
+  state_->require_room(check, target, bytes, original.shared_block);
   const uint64_t own_seed = seed.value_or(seed_of_fork(*original.seed, original.forks++));
-  state_->fill_slot(check, target, bytes, own_seed, [&](const PoolPlace& place) {
+  state_->vacate(target, original.shared_block);
+  state_->fill(check, target, bytes, own_seed, [&](const PoolPlace& place) {
     return ForkRequest{view, source, target, place, own_seed};
   });
   return own_seed;
@@ -262,8 +327,7 @@ void Sampler::remove(int64_t slot, const Context& context) {
   state_->require_slot(check, "slot", slot);
   const std::lock_guard lock(mutex_of(state_->arrays));
   run_once(check, ClearSlots{view, slot, false});
-  state_->pool.release(slot);
-  state_->slots[slot] = {};
+  state_->vacate(slot, -1);
 }
 
 int64_t Sampler::pool_free() const {

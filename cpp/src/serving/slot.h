@@ -3,7 +3,8 @@
 // A slot has a record, a list of the distinct tokens of its history, and two planes with a bit for
 // each token. `banned` has the tokens that the next step must not draw. `hidden` has those, and the
 // tokens that are listed, which a step leaves out of its pass over the logits and evaluates apart.
-// What the request brought is in one block of the pool.
+// What the request brought is in one block of the pool, but for its banned strings. Their block is
+// shared by all the requests that have the same ones.
 #pragma once
 
 #include "core/arena.h"
@@ -15,10 +16,12 @@ inline constexpr int64_t kSlotAlignment = 16;
 
 /// A listed token.
 struct alignas(8) TokenCount {
-  static constexpr uint32_t kSeen = 1, kOneOutput = 2;
+  static constexpr uint32_t kSeen = 1;       ///< It is in the history.
+  static constexpr uint32_t kRepeats = 2;    ///< DRY has a penalty for it.
+  static constexpr uint32_t kOneOutput = 4;  ///< For each time in the output.
 
   int32_t token;
-  uint32_t tally;  ///< kSeen if it is in the history, and kOneOutput for each time in the output.
+  uint32_t tally;
 };
 
 struct alignas(8) TokenBias {
@@ -39,6 +42,7 @@ struct alignas(8) EndToken {
 
 struct ListSizes {
   int32_t biased, bad_words, context_tokens, bans, end_tokens, forbidden_words;
+  int32_t control_bytes, biased_penalties;
 };
 
 /// A request's block of the pool. Over a null base it only measures.
@@ -48,20 +52,24 @@ struct RequestLists {
     biased = arena.take<TokenCount>(sizes.biased);
     biases = arena.take<TokenBias>(sizes.biased);
     end_tokens = arena.take<EndToken>(sizes.end_tokens);
+    controls = arena.take<char>(sizes.control_bytes);
     bad_words = arena.take<BadWord>(sizes.bad_words);
     context_tokens = arena.take<int32_t>(sizes.context_tokens);
     bans = arena.take<int32_t>(sizes.bans);
     forbidden = arena.take<uint32_t>(sizes.forbidden_words);
+    biased_penalties = arena.take<uint32_t>(sizes.biased_penalties);
     bytes = arena.used();
   }
 
   TokenCount* biased;  ///< By token. They are counted here, and not in the slot's own list.
   TokenBias* biases;
   EndToken* end_tokens;  ///< By token.
+  char* controls;        ///< See controls.h. Most requests have none.
   BadWord* bad_words;
   int32_t* context_tokens;
   int32_t* bans;
-  uint32_t* forbidden;  ///< A plane of what `allowed_token_ids` leaves out, or nothing.
+  uint32_t* forbidden;         ///< A plane of what `allowed_token_ids` leaves out, or nothing.
+  uint32_t* biased_penalties;  ///< As SamplerView::repeat_penalties, for `biased`.
   int64_t bytes;
 };
 
@@ -74,11 +82,12 @@ struct Request {
   float repetition, presence, frequency;
   int32_t prompt_length, min_tokens, max_tokens;
   int32_t ngram_size;
-  int32_t logprobs;  ///< Negative for none.
-
-  NGRAMOPS_HOST_DEVICE bool penalizes() const {
-    return (repetition != 1) | (presence != 0) | (frequency != 0);
-  }
+  int32_t logprobs;    ///< Negative for none.
+  bool lists_history;  ///< It has a penalty, or DRY.
+  bool has_lasting_bans;
+  bool has_dry;
+  bool reshapes;      ///< It has top-n-sigma or XTC.
+  bool follows_text;  ///< It has strings, DRY or a thinking budget.
 };
 
 struct Progress {
@@ -88,15 +97,27 @@ struct Progress {
   bool has_passing_bans;  ///< Some bans follow from the last tokens, and hold for one step.
 };
 
+/// Of a request that `follows_text`.
+struct TextProgress {
+  int32_t stop_node, ban_node;  ///< Of the two automata, after the output.
+  int32_t stop_number;          ///< Of the string that it stopped at, from 1; or 0.
+  int32_t excess;
+  int32_t unbroken;        ///< How many of the last tokens are no DRY breakers.
+  int32_t thinking_since;  ///< The column past a start sequence that no end follows, or 0.
+  int32_t forced_token;
+  bool is_forced;  ///< The thinking budget is spent.
+};
+
 /// All zeros for a slot with no request.
 struct alignas(kSlotAlignment) SlotRecord {
   Request request;
   Progress progress;
+  TextProgress text;
 
   NGRAMOPS_HOST_DEVICE bool is_live() const { return request.params.live & !progress.finished; }
   NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
   NGRAMOPS_HOST_DEVICE bool has_bans() const {
-    return progress.has_passing_bans | (request.sizes.bans + request.sizes.forbidden_words > 0);
+    return progress.has_passing_bans | request.has_lasting_bans;
   }
 };
 
@@ -114,6 +135,10 @@ struct SamplerView {
     lists = arena.take<TokenCount>(slots * list_size);
     bytes_before_pool = arena.used();
     pool = arena.take<char>(0);
+    string_offsets = arena.take<int64_t>(slots);
+    entries_by_column = arena.take<int32_t>(slots * max_len);
+    repeat_penalties = arena.take<uint32_t>(slots * list_size);
+    vocabulary_offset = arena.used() - bytes_before_pool;
   }
 
   NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < slots; }
@@ -125,6 +150,12 @@ struct SamplerView {
   }
   NGRAMOPS_HOST_DEVICE uint32_t* banned(int64_t slot) const { return hidden(slot) + plane_words; }
   NGRAMOPS_HOST_DEVICE TokenCount* list(int64_t slot) const { return lists + slot * list_size; }
+  NGRAMOPS_HOST_DEVICE int32_t* entries_of(int64_t slot) const {
+    return entries_by_column + slot * max_len;
+  }
+  NGRAMOPS_HOST_DEVICE uint32_t* penalties_of(int64_t slot) const {
+    return repeat_penalties + slot * list_size;
+  }
   NGRAMOPS_HOST_DEVICE RequestLists lists_of(const Request& request) const {
     return {pool + request.pool_offset, request.sizes};
   }
@@ -136,6 +167,12 @@ struct SamplerView {
   TokenCount* lists;
   char* pool;
   int64_t bytes_before_pool;
+
+  // Only a sampler with a vocabulary has these. They take the start of its pool.
+  int64_t* string_offsets;     ///< Of each shared block.
+  int32_t* entries_by_column;  ///< For DRY: where each token of a history is listed, or -1.
+  uint32_t* repeat_penalties;  ///< For DRY: the bits of a float, for each entry of a slot's list.
+  int64_t vocabulary_offset;
 
   // The caller's arrays. Only `tokens` is read back, and never trusted as an index.
   int32_t *tokens = nullptr, *lengths = nullptr, *prompt_lengths = nullptr;

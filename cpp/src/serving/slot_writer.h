@@ -7,6 +7,28 @@
 
 namespace ngramops::detail {
 
+/// In a list that is in order of token. Null if it has no such entry.
+template <class Entry>
+NGRAMOPS_HOST_DEVICE Entry* find_entry(Entry* entries, int32_t size, int32_t token) {
+  for (int32_t low = 0; low < size;) {
+    const int32_t middle = low + (size - low) / 2, there = entries[middle].token;
+    if (there == token) return entries + middle;
+    there < token ? low = middle + 1 : size = middle;
+  }
+  return nullptr;
+}
+
+template <class Team>
+NGRAMOPS_TEAM void set_token_bit(uint32_t* plane, int32_t token) {
+  Team::set_bits(plane + token / 32, 1u << token % 32);
+}
+
+/// Any member may call it.
+template <class Team>
+NGRAMOPS_TEAM void ban_token(const SamplerView& view, int64_t slot, int32_t token) {
+  set_token_bit<Team>(view.banned(slot), token), set_token_bit<Team>(view.hidden(slot), token);
+}
+
 /// Every member of the team makes each call. They hold equal copies of the slot's progress.
 template <class Team>
 class SlotWriter {
@@ -27,7 +49,7 @@ class SlotWriter {
     if (Team::rank() == 0) history()[progress_.length] = token;
     progress_.finished = flags_after(token, ++progress_.length);
     if (progress_.finished) return;
-    if (request_.penalizes()) count(token);
+    if (request_.lists_history) count(token);
     update_bans(token);
   }
 
@@ -36,8 +58,8 @@ class SlotWriter {
     const int32_t from = progress_.length;
     write_history(tokens, size);
     if (progress_.finished || progress_.length == from) return;
-    if (request_.penalizes() && progress_.length - from > kMostCountedSingly) return rebuild();
-    for (int32_t i = from; request_.penalizes() && i < progress_.length; ++i) {
+    if (request_.lists_history && progress_.length - from > kMostCountedSingly) return rebuild();
+    for (int32_t i = from; request_.lists_history && i < progress_.length; ++i) {
       if (view_.has_token(history()[i])) count(history()[i]);
     }
     update_bans(history()[progress_.length - 1]);
@@ -63,10 +85,24 @@ class SlotWriter {
 
   /// Makes the list and the planes anew, from the history.
   NGRAMOPS_TEAM void rebuild() {
-    if (request_.penalizes()) count_history();
+    if (request_.lists_history) count_history();
     reset_planes();
     update_bans(progress_.length > 0 ? history()[progress_.length - 1] : -1);
   }
+
+  /// Finishes the request at a stop string, and takes back the tokens from that column on.
+  NGRAMOPS_TEAM void stop_at(int32_t column, int32_t last_token) {
+    for (int32_t i = column + Team::rank(); i < progress_.length; i += Team::size())
+      history()[i] = -1;
+    progress_.length = column;
+    progress_.finished = flags_after(last_token, column) | Finished::kStop;
+  }
+
+  NGRAMOPS_TEAM void note_passing_bans() { progress_.has_passing_bans = true; }
+
+  // What this writer has done so far.
+  NGRAMOPS_TEAM bool has_sorted_list() const { return has_sorted_list_; }
+  NGRAMOPS_TEAM bool has_reset_planes() const { return has_reset_planes_; }
 
   NGRAMOPS_TEAM void fail() { progress_.finished = Finished::kError; }
 
@@ -82,31 +118,14 @@ class SlotWriter {
 
   NGRAMOPS_TEAM int32_t* history() const { return view_.history(slot_); }
 
-  /// In a list that is in order of token. Null if it has no such entry.
-  template <class Entry>
-  NGRAMOPS_TEAM static Entry* find(Entry* entries, int32_t size, int32_t token) {
-    for (int32_t low = 0; low < size;) {
-      const int32_t middle = low + (size - low) / 2, there = entries[middle].token;
-      if (there == token) return entries + middle;
-      there < token ? low = middle + 1 : size = middle;
-    }
-    return nullptr;
-  }
-
   NGRAMOPS_TEAM uint8_t flags_after(int32_t token, int64_t length) const {
-    const EndToken* end = find(lists_.end_tokens, request_.sizes.end_tokens, token);
+    const EndToken* end = find_entry(lists_.end_tokens, request_.sizes.end_tokens, token);
     const bool full =
         (length >= view_.max_len) | (length - request_.prompt_length >= request_.max_tokens);
     return (end ? end->flags : 0) | (full ? Finished::kLength : 0);
   }
 
-  NGRAMOPS_TEAM static void set_bit(uint32_t* plane, int32_t token) {
-    Team::set_bits(plane + token / 32, 1u << token % 32);
-  }
-
-  NGRAMOPS_TEAM void ban(int32_t token) const {
-    set_bit(view_.banned(slot_), token), set_bit(view_.hidden(slot_), token);
-  }
+  NGRAMOPS_TEAM void ban(int32_t token) const { ban_token<Team>(view_, slot_, token); }
 
   /// Calls `body(entry)` for this member's share of the listed tokens.
   template <class Body>
@@ -127,7 +146,7 @@ class SlotWriter {
     // The member that will read the entry writes it, so no barrier need follow.
     if (Team::rank() == progress_.counted % Team::size()) {
       view_.list(slot_)[progress_.counted] = {token, TokenCount::kOneOutput | TokenCount::kSeen};
-      set_bit(view_.hidden(slot_), token);
+      set_token_bit<Team>(view_.hidden(slot_), token);
     }
     ++progress_.counted;
   }
@@ -140,7 +159,7 @@ class SlotWriter {
     const auto for_each_token = [&](const auto& body) {
       for (int32_t i = Team::rank(); i < progress_.length; i += Team::size()) {
         if (const int32_t token = history()[i]; view_.has_token(token))
-          body(i, token, find(lists_.biased, request_.sizes.biased, token));
+          body(i, token, find_entry(lists_.biased, request_.sizes.biased, token));
       }
       Team::sync();
     };
@@ -149,7 +168,7 @@ class SlotWriter {
       lists_.biased[i].tally = 0;
     Team::sync();
     for_each_token([&](int32_t, int32_t token, const TokenCount* biased) {
-      if (!biased) set_bit(marks, token);
+      if (!biased) set_token_bit<Team>(marks, token);
     });
 
     const int32_t share = ceil_div<int32_t>(view_.plane_words, Team::size());
@@ -162,7 +181,7 @@ class SlotWriter {
       for (uint32_t bits = marks[w]; bits != 0; bits &= bits - 1)
         list[place++] = {32 * w + lowest_bit(bits), TokenCount::kSeen};
     }
-    progress_.counted = static_cast<int32_t>(total);
+    progress_.counted = static_cast<int32_t>(total), has_sorted_list_ = true;
     Team::sync();
 
     for_each_token([&](int32_t i, int32_t token, TokenCount* entry) {
@@ -174,7 +193,7 @@ class SlotWriter {
     });
   }
 
-  /// Leaves only the bans that always hold.
+  /// Leaves only the bans that always hold, less those of strings.
   NGRAMOPS_TEAM void reset_planes() {
     uint32_t *const hidden = view_.hidden(slot_), *const banned = view_.banned(slot_);
     Team::sync();
@@ -186,15 +205,15 @@ class SlotWriter {
     }
     Team::sync();
     for (int32_t i = Team::rank(); i < request_.sizes.bans; i += Team::size()) ban(lists_.bans[i]);
-    for_each_listed([&](const TokenCount& entry) { set_bit(hidden, entry.token); });
-    progress_.has_passing_bans = false;
+    for_each_listed([&](const TokenCount& entry) { set_token_bit<Team>(hidden, entry.token); });
+    progress_.has_passing_bans = false, has_reset_planes_ = true;
   }
 
   /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
   /// token.
   NGRAMOPS_TEAM void update_bans(int32_t last) {
-    if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     if (progress_.has_passing_bans) reset_planes();
+    if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     bool any = false;
     for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
@@ -220,6 +239,7 @@ class SlotWriter {
   const Request& request_;
   const RequestLists lists_;
   Progress progress_;
+  bool has_sorted_list_ = false, has_reset_planes_ = false;
 };
 
 }  // namespace ngramops::detail

@@ -1,11 +1,10 @@
 // The checked arguments of `Sampler.step`, and the parts of a row's work that both devices share.
 #pragma once
 
-#include "sampling/random.h"
 #include "sampling/scores/outputs.h"
 #include "serving/batch_slots.h"
-#include "serving/edits.h"
-#include "serving/slot_writer.h"
+#include "serving/draw.h"
+#include "serving/text_follower.h"
 
 namespace ngramops::detail {
 
@@ -17,7 +16,7 @@ struct SamplerStepArgs {
   Ints logits_rows;
   BitmaskView bitmask;
   bool processed;  ///< Log-probabilities are under the distribution that is drawn from.
-  Ints tokens, finished;
+  Ints tokens, finished, stops, excess;
   ScoreOutputs scores;
   FaultLog log;
 
@@ -39,26 +38,34 @@ struct SamplerStepArgs {
     return params;
   }
 
-  NGRAMOPS_HOST_DEVICE static Fraction draw(const SlotRecord& record) {
-    return seeded_draw(record.request.seed, record.progress.length, 0, 0);
-  }
-
   /// For a row that is not read.
   template <class Team>
-  NGRAMOPS_TEAM void store_idle(int64_t b, uint8_t flags) const {
-    if (Team::rank() == 0) tokens.set(b, -1), finished.set(b, flags);
+  NGRAMOPS_TEAM void store_idle(int64_t b, uint8_t flags, const TextProgress& text = {}) const {
+    if (Team::rank() == 0) store(b, -1, flags, text);
     scores.store_nothing<Team>(b);
   }
 
-  /// Records the token, which is negative if there is none, and stores all but its scores.
-  template <class Team>
+  /// Records the token, which is negative if there is none, and stores all but its scores. Without
+  /// `kFollowsText` it is shorter, and serves only a request that does not.
+  template <class Team, bool kFollowsText = true>
   NGRAMOPS_TEAM void commit(int64_t b, int64_t slot, const SlotRecord& record,
                             int32_t token) const {
     if (token < 0 || record.request.logprobs < 0) scores.store_nothing<Team>(b);
     SlotWriter<Team> writer(view, slot, record);
     writer.push(token);
+    TextProgress text{};
+    if constexpr (kFollowsText) {
+      text = follow_text(view, slot, record, writer, record.progress.length);
+      if (Team::rank() == 0) view.records[slot].text = text;
+    }
     writer.store();
-    if (Team::rank() == 0) tokens.set(b, token), finished.set(b, writer.progress().finished);
+    if (Team::rank() == 0) store(b, token, writer.progress().finished, text);
+  }
+
+  NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, uint8_t flags,
+                                  const TextProgress& text) const {
+    tokens.set(b, token), finished.set(b, flags);
+    stops.set(b, text.stop_number - 1), excess.set(b, text.excess);
   }
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "serving/batch_slots.h"
-#include "serving/slot_writer.h"
+#include "serving/text_follower.h"
 
 namespace ngramops::detail {
 
@@ -29,7 +29,8 @@ NGRAMOPS_TEAM void validate_tokens(const SamplerView& view, const char* name, in
 
 /// A block of the pool that goes to a lower offset. It may overlap its old place.
 struct PoolMove {
-  int64_t slot, from, to, bytes;
+  int64_t block;  ///< A slot's own, or past the slots a shared one.
+  int64_t from, to, bytes;
 };
 
 /// Where a new request's lists go, once other blocks have made way. They move in the launch that
@@ -54,7 +55,10 @@ struct PoolPlace {
         Team::sync();
         if (at < move.bytes) __builtin_memcpy(aligned(move.to + at), &held, kBytes);
       }
-      if (Team::rank() == 0) view.records[move.slot].request.pool_offset = move.to;
+      if (Team::rank() != 0) continue;
+      const int64_t shared = move.block - view.slots;
+      (shared < 0 ? view.records[move.block].request.pool_offset : view.string_offsets[shared]) =
+          move.to;
     }
     Team::sync();
   }
@@ -73,6 +77,20 @@ struct ClearSlots {
   }
 };
 
+/// One team for each kBytes.
+struct CopyBytes {
+  static constexpr int64_t kBytes = 1 << 16;
+
+  char* target;
+  const char* source;
+  int64_t bytes;
+
+  template <class Team>
+  NGRAMOPS_TEAM void run(int64_t i) const {
+    Team::copy(target + i * kBytes, source + i * kBytes, min_of(bytes - i * kBytes, +kBytes));
+  }
+};
+
 /// One team.
 struct AddRequest {
   SamplerView view;
@@ -80,6 +98,7 @@ struct AddRequest {
   Request request;
   PoolPlace place;
   const void* lists;
+  int64_t shared_block, shared_bytes;  ///< Of banned strings that are new. They follow the lists.
   Ints prompt, output;
   int32_t prompt_size;
   int64_t output_size;
@@ -99,14 +118,17 @@ struct AddRequest {
     const int32_t old_length = view.records[slot].progress.length;
     const Fault found = log.enabled() ? fault<Team>(0) : Fault{};
     const int64_t list_bytes = view.lists_of(request).bytes;
-    if (list_bytes > 0) Team::copy(view.pool + place.offset, lists, list_bytes);
+    if (list_bytes > 0) Team::copy(view.pool + place.offset, lists, list_bytes + shared_bytes);
+    if (shared_bytes > 0 && Team::rank() == 0)
+      view.string_offsets[shared_block] = place.offset + list_bytes;
     SlotRecord record{request};
     record.progress.length = record.request.prompt_length = copy_prompt<Team>();
 
     SlotWriter<Team> writer(view, slot, record);
     Team::any(bool(found)) ? writer.fail() : writer.write_history(output, output_size);
     if (!writer.progress().finished) writer.rebuild();
-    replace_record<Team>(view, slot, {record.request, writer.progress()}, old_length);
+    const TextProgress text = follow_text(view, slot, record, writer, 0);
+    replace_record<Team>(view, slot, {record.request, writer.progress(), text}, old_length);
     log.report(found);
   }
 
@@ -153,6 +175,11 @@ struct ForkRequest {
       Team::copy(view.hidden(target), view.hidden(source), 2 * 4 * view.plane_words);
       Team::copy(view.list(target), view.list(source), 8 * record.progress.counted);
     }
+    if (record.is_live() && record.request.has_dry) {
+      Team::copy(view.entries_of(target), view.entries_of(source),
+                 int64_t{4} * record.progress.length);
+      Team::copy(view.penalties_of(target), view.penalties_of(source), 4 * record.progress.counted);
+    }
     record.request.pool_offset = place.offset, record.request.seed = seed;
     replace_record<Team>(view, target, record, old_length);
   }
@@ -185,7 +212,9 @@ struct AppendTokens {
       if (record.is_live()) {
         SlotWriter<Team> writer(view, slot, record);
         faulty ? writer.fail() : writer.append(row(b), tokens.width);
+        const TextProgress text = follow_text(view, slot, record, writer, record.progress.length);
         writer.store();
+        if (Team::rank() == 0) view.records[slot].text = text;
       }
     }
     log.report(found);

@@ -13,6 +13,12 @@ struct VocabularyView {
   const uint8_t* bytes = nullptr;
   int32_t size = 0;
 
+  /// Points the tables of `size` tokens into the arena.
+  NGRAMOPS_HOST_DEVICE void lay_out(Arena& arena, int64_t byte_count) {
+    offsets = arena.take<int32_t>(size + 1), sorted = arena.take<int32_t>(size);
+    bytes = arena.take<uint8_t>(byte_count);
+  }
+
   NGRAMOPS_HOST_DEVICE IndexRange piece(int32_t token) const {
     if (token < 0 || token >= size) return {0, 0};
     return {offsets[token], offsets[token + 1]};
@@ -29,7 +35,24 @@ struct StringView {
   const int32_t* first_entries;
   const int32_t* containing;
   const IndexRange* completing;
-  int32_t containing_count;
+  int32_t string_count, containing_count, completing_count;
+
+  /// Points the tables, whose sizes are set, into the arena. The vocabulary's lie apart.
+  NGRAMOPS_HOST_DEVICE void lay_out(Arena& arena) {
+    trie.lay_out(arena);
+    lengths = arena.take<int32_t>(string_count);
+    first_entries = arena.take<int32_t>(trie.node_count + 1);
+    containing = arena.take<int32_t>(containing_count);
+    completing = arena.take<IndexRange>(completing_count);
+  }
+
+  /// Of a block that `StringTables::write_block` has filled.
+  NGRAMOPS_HOST_DEVICE static StringView in_block(const char* block, VocabularyView vocabulary) {
+    StringView view = *reinterpret_cast<const StringView*>(block);
+    Arena arena(block + sizeof view, kTrieAlignment);
+    view.vocabulary = vocabulary, view.lay_out(arena);
+    return view;
+  }
 
   NGRAMOPS_HOST_DEVICE IndexRange entries(int32_t node) const {
     const int32_t before = node < trie.root_count ? 0 : containing_count;
@@ -54,31 +77,71 @@ struct StringView {
     int32_t string = -1, excess = 0;
   };
 
-  /// Takes `node` through the token's bytes, or to the end of the first match among them.
+  /// Takes `node` through all the token's bytes, and returns the first match among them.
   NGRAMOPS_HOST_DEVICE Match feed(int32_t& node, int32_t token) const {
     const IndexRange piece = vocabulary.piece(token);
+    Match match;
     for (int32_t at = piece.begin; at < piece.end; ++at) {
       node = trie.advance(node, vocabulary.bytes[at]);
       const int32_t string = trie.links[node].phrase;
-      if (string >= 0) return {string, lengths[string] + piece.end - 1 - at};
+      if (string >= 0 && match.string < 0) match = {string, lengths[string] + piece.end - 1 - at};
     }
-    return {};
+    return match;
   }
 
-  /// Calls `ban(token)`, at least once, for each token that would complete a string after `node`.
+  /// The bytes at the end of the node's text that more text could make into a string.
+  NGRAMOPS_HOST_DEVICE int32_t open_bytes(int32_t node) const {
+    while (node >= trie.root_count && trie.children(node).size() == 0)
+      node = trie.links[node].suffix;
+    return trie.links[node].length;
+  }
+
+  /// The column past the token, from `since` on, in which the first match ends; or -1.
+  template <class Team>
+  NGRAMOPS_TEAM int32_t first_match_end(int32_t root, const RowHistory& history,
+                                        int32_t since) const {
+    // Each member takes a share of the columns, and must start a whole string before it.
+    const int64_t share =
+        max_of<int64_t>(ceil_div<int64_t>(history.length - since, Team::size()), trie.depth / 16);
+    auto column =
+        static_cast<int32_t>(min_of<int64_t>(since + share * Team::rank(), history.length));
+    const int64_t end = min_of<int64_t>(column + share, history.length);
+    int32_t node = column < end ? state_before(root, history, column) : -1;
+    bool found = false;
+    while (column < end && !found) found = feed(node, history[column++]).string >= 0;
+    return static_cast<int32_t>(Team::min(found ? column : ~uint64_t{0}));
+  }
+
+  /// The first match in the token before that column.
+  NGRAMOPS_HOST_DEVICE Match match_before(int32_t root, const RowHistory& history,
+                                          int32_t column) const {
+    int32_t node = state_before(root, history, column - 1);
+    return feed(node, history[column - 1]);
+  }
+
+  /// Calls `ban(token)`, at least once, for each token that starts with the rest of a string after
+  /// `node`. Returns whether there is any.
   template <class Team, class Ban>
-  NGRAMOPS_TEAM void for_each_completion(int32_t node, const Ban& ban) const {
+  NGRAMOPS_TEAM bool for_each_completing(int32_t node, const Ban& ban) const {
     // Most runs are of a token or two, and a few are of thousands. So groups of members take one.
     const int width = min_of(Team::size(), 32), groups = Team::size() / width;
+    bool any = false;
     for (; node >= trie.root_count; node = trie.links[node].suffix) {
       const IndexRange runs = entries(node);
+      any |= runs.size() > 0;
       for (int32_t r = runs.begin + Team::rank() / width; r < runs.end; r += groups) {
         const IndexRange run = completing[r];
         for (int32_t i = run.begin + Team::rank() % width; i < run.end; i += width)
           ban(vocabulary.sorted[i]);
       }
     }
-    const IndexRange whole = entries(node);
+    return any;
+  }
+
+  /// Calls `ban(token)` for each token that holds a whole string.
+  template <class Team, class Ban>
+  NGRAMOPS_TEAM void for_each_containing(int32_t root, const Ban& ban) const {
+    const IndexRange whole = entries(root);
     for (int32_t i = whole.begin + Team::rank(); i < whole.end; i += Team::size())
       ban(containing[i]);
   }
@@ -102,10 +165,11 @@ struct BanStrings {
     const int32_t root = strings.trie.root(groups[b]);
     if (root < 0) return;
     const uint32_t bits = tile.encode(-kInfinity);
-    strings.for_each_completion<Team>(strings.state_before(root, history, history.length),
-                                      [&](int32_t token) {
-                                        if (tile.contains(token)) tile.store(token, bits);
-                                      });
+    const auto ban = [&](int32_t token) {
+      if (tile.contains(token)) tile.store(token, bits);
+    };
+    strings.for_each_completing<Team>(strings.state_before(root, history, history.length), ban);
+    strings.for_each_containing<Team>(root, ban);
   }
 };
 
@@ -117,25 +181,15 @@ struct FindStrings {
     fault.require_not_negative("since", b, since[b]);
   }
 
-  /// Each member takes a share of the columns, and must start a whole string before it.
   template <class Team>
   NGRAMOPS_TEAM void query(int64_t b, const RowHistory& history) const {
-    constexpr uint64_t kNone = ~uint64_t{0};
     const int32_t root = history.live ? strings.trie.root(groups[b]) : -1;
-    const int32_t length = root < 0 ? 0 : history.length;
-    const int64_t seen =
-        clamp_to<int64_t>(since[b], history.start, history.start + length) - history.start;
-    const int64_t share =
-        max_of<int64_t>(ceil_div<int64_t>(length - seen, Team::size()), strings.trie.depth / 16);
-    auto column = static_cast<int32_t>(min_of<int64_t>(seen + share * Team::rank(), length));
-    const int64_t end = min_of<int64_t>(column + share, length);
-    int32_t node = column < end ? strings.state_before(root, history, column) : -1;
-    StringView::Match match;
-    while (column < end && match.string < 0) match = strings.feed(node, history[column++]);
-
-    const uint64_t own = match.string < 0 ? kNone : column, first = Team::min(own);
-    if (first == kNone ? Team::rank() != 0 : own != first) return;
-    ends.set(b, first == kNone ? -1 : history.start + column);
+    const auto seen = static_cast<int32_t>(
+        clamp_to<int64_t>(since[b], history.start, history.start + history.length) - history.start);
+    const int32_t end = root < 0 ? -1 : strings.first_match_end<Team>(root, history, seen);
+    if (Team::rank() != 0) return;
+    const auto match = end < 0 ? StringView::Match{} : strings.match_before(root, history, end);
+    ends.set(b, end < 0 ? -1 : history.start + end);
     found.set(b, match.string), excess.set(b, match.excess);
   }
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "masking/text/tables.h"
@@ -18,15 +19,9 @@ TokenTrie::Phrases as_phrases(std::span<const std::string_view> strings,
     fail(kStringSet, "groups must have one entry for each of the ", strings.size(),
          " strings, got ", groups->size());
   }
+  check_strings(kStringSet, "strings", strings);
   TokenTrie::Phrases phrases{.groups = groups};
   for (size_t i = 0; i < strings.size(); ++i) {
-    const int64_t size = std::ssize(strings[i]);
-    if (size == 0 || size > StringSet::kMaxStringBytes) {
-      fail(kStringSet, "strings[", i, "] must have 1 to ", StringSet::kMaxStringBytes,
-           " bytes, got ", size);
-    }
-    if (phrases.offsets.back() + size > StringSet::kMaxBytes)
-      fail(kStringSet, "the strings must have at most 2^24 bytes together");
     if (groups && (*groups)[i] < 0)
       fail(kStringSet, "groups[", i, "] must not be negative, got ", (*groups)[i]);
     for (const char byte : strings[i]) phrases.tokens.push_back(static_cast<uint8_t>(byte));
@@ -41,6 +36,7 @@ void list_containing(const VocabularyTables& vocabulary, const TrieView& trie, i
   if (strings.size() <= kMostSearchedSingly) {
     const auto first = std::ssize(tokens);
     for (const std::string_view string : strings) vocabulary.find_containing(string, tokens);
+    if (strings.size() < 2) return;
     std::sort(tokens.begin() + first, tokens.end());
     tokens.erase(std::unique(tokens.begin() + first, tokens.end()), tokens.end());
     return;
@@ -72,18 +68,29 @@ void list_completions(const VocabularyTables& vocabulary, const TrieView& trie, 
 
 }  // namespace
 
+void check_strings(const char* op, const char* name, std::span<const std::string_view> strings) {
+  int64_t total = 0;
+  for (size_t i = 0; i < strings.size(); ++i) {
+    const int64_t size = std::ssize(strings[i]);
+    if (size == 0 || size > StringSet::kMaxStringBytes)
+      fail(op, name, "[", i, "] must have 1 to ", StringSet::kMaxStringBytes, " bytes, got ", size);
+    if ((total += size) > StringSet::kMaxBytes)
+      fail(op, name, " must have at most 2^24 bytes together");
+  }
+}
+
 StringTables::StringTables(const Vocabulary& given, std::span<const std::string_view> strings,
-                           const std::optional<std::vector<int32_t>>& groups)
-    : vocabulary(given), string_count(static_cast<int32_t>(strings.size())) {
+                           const std::optional<std::vector<int32_t>>& groups, bool with_bans)
+    : vocabulary(given) {
   const VocabularyTables& pieces = VocabularyTables::of(vocabulary);
   const TrieTables built(as_phrases(strings, groups), /*with_links=*/true);
-  TrieView trie = trie_sizes = built.sizes;
+  TrieView trie = sizes.trie = built.sizes;
   Arena source(built.copies.host().data(), kTrieAlignment);
   trie.lay_out(source);
 
   std::vector<std::vector<std::string_view>> by_root(trie.root_count);
   std::vector<Completion> completions;
-  for (size_t i = 0; i < strings.size(); ++i) {
+  for (size_t i = 0; with_bans && i < strings.size(); ++i) {
     const int32_t root = trie.root(groups ? (*groups)[i] : 0);
     by_root[root].push_back(strings[i]);
     list_completions(pieces, trie, root, strings[i], completions);
@@ -101,10 +108,11 @@ StringTables::StringTables(const Vocabulary& given, std::span<const std::string_
     list_containing(pieces, trie, root, by_root[root], containing);
     if (std::ssize(containing) > kMaxContaining)
       fail(kStringSet, "over all groups, at most 2^26 tokens may hold a whole string");
-    first_entries[root + 1] = static_cast<int32_t>(containing.size()) - containing_count;
-    containing_count = static_cast<int32_t>(containing.size());
+    first_entries[root + 1] = static_cast<int32_t>(containing.size()) - sizes.containing_count;
+    sizes.containing_count = static_cast<int32_t>(containing.size());
   }
-  completing_count = static_cast<int32_t>(completing.size());
+  sizes.string_count = static_cast<int32_t>(strings.size());
+  sizes.completing_count = static_cast<int32_t>(completing.size());
 
   StringView host;
   copies.host().resize(lay_out(nullptr, host));
@@ -119,20 +127,22 @@ StringTables::StringTables(const Vocabulary& given, std::span<const std::string_
 
 int64_t StringTables::lay_out(const std::byte* base, StringView& view) const {
   Arena arena(base, kTrieAlignment);
-  (view.trie = trie_sizes).lay_out(arena);
-  view.lengths = arena.take<int32_t>(string_count);
-  view.first_entries = arena.take<int32_t>(trie_sizes.node_count + 1);
-  view.containing = arena.take<int32_t>(view.containing_count = containing_count);
-  view.completing = arena.take<IndexRange>(completing_count);
+  (view = sizes).lay_out(arena);
   return arena.used();
 }
 
 StringView StringTables::view(Checker& check) const {
   const VocabularyTables& pieces = VocabularyTables::of(vocabulary);
   StringView view;
-  pieces.lay_out(pieces.copies.find(check), view.vocabulary);
   lay_out(copies.find(check), view);
+  pieces.lay_out(pieces.copies.find(check), view.vocabulary);
   return view;
+}
+
+void StringTables::write_block(void* block) const {
+  std::memset(block, 0, block_bytes());
+  std::memcpy(block, &sizes, sizeof sizes);
+  std::ranges::copy(copies.host(), static_cast<std::byte*>(block) + sizeof sizes);
 }
 
 }  // namespace detail

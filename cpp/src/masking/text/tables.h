@@ -28,22 +28,33 @@ struct VocabularyTables {
   DeviceCopies copies;
 };
 
+/// Checks the strings' sizes.
+void check_strings(const char* op, const char* name, std::span<const std::string_view> strings);
+
 struct StringTables {
+  /// Without `with_bans` the strings can only be found, and the vocabulary is not searched.
   StringTables(const Vocabulary& given, std::span<const std::string_view> strings,
-               const std::optional<std::vector<int32_t>>& groups);
+               const std::optional<std::vector<int32_t>>& groups, bool with_bans = true);
 
   static const StringTables& of(const StringSet& strings) { return *strings.tables_; }
+  static bool has_one_owner(const StringSet& strings) { return strings.tables_.use_count() == 1; }
 
   /// The strings as the device of a call reads them.
   StringView view(Checker& check) const;
 
-  /// As VocabularyTables::lay_out. It leaves the view's vocabulary alone.
-  int64_t lay_out(const std::byte* base, StringView& view) const;
+  /// Of a copy that holds its own sizes, and may move: see StringView::in_block.
+  int64_t block_bytes() const {
+    return round_up<int64_t>(sizeof sizes + copies.host().size(), sizeof(Pack<uint32_t>));
+  }
+  void write_block(void* block) const;
 
   Vocabulary vocabulary;
-  TrieView trie_sizes;
-  int32_t string_count = 0, containing_count = 0, completing_count = 0;
+  StringView sizes{};
   DeviceCopies copies;
+
+ private:
+  /// As VocabularyTables::lay_out. It leaves the view without a vocabulary.
+  int64_t lay_out(const std::byte* base, StringView& view) const;
 };
 
 }  // namespace ngramops::detail

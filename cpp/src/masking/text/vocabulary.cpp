@@ -30,8 +30,7 @@ VocabularyTables::VocabularyTables(std::span<const std::string_view> pieces) {
 
 int64_t VocabularyTables::lay_out(const std::byte* base, VocabularyView& view) const {
   Arena arena(base, 4);
-  view = {arena.take<int32_t>(size + 1), arena.take<int32_t>(size), arena.take<uint8_t>(byte_count),
-          size};
+  view.size = size, view.lay_out(arena, byte_count);
   return arena.used();
 }
 
@@ -51,10 +50,12 @@ IndexRange VocabularyTables::starting_with(std::string_view prefix) const {
 void VocabularyTables::find_containing(std::string_view part, std::vector<int32_t>& tokens) const {
   if (std::ssize(part) > longest) return;
   const int32_t* next = host.offsets;  // A token's first match decides it, even one that overruns.
-  while (const void* found = memmem(host.bytes + *next, byte_count - *next, part.data(), part.size())) {
+  while (const void* found =
+             memmem(host.bytes + *next, byte_count - *next, part.data(), part.size())) {
     const auto at = static_cast<const uint8_t*>(found) - host.bytes;
     next = std::upper_bound(next, host.offsets + size, at);
-    if (at + std::ssize(part) <= *next) tokens.push_back(static_cast<int32_t>(next - host.offsets - 1));
+    if (at + std::ssize(part) <= *next)
+      tokens.push_back(static_cast<int32_t>(next - host.offsets - 1));
   }
 }
 

@@ -5,6 +5,7 @@
 #include "core/cpu/thread_pool.h"
 #include "sampling/args.h"
 #include "sampling/cpu/estimate.h"
+#include "sampling/sigmas.h"
 
 namespace ngramops::detail {
 namespace {
@@ -30,6 +31,13 @@ void write_kept(const CpuRow& row, const SampleResult& result, const T* in, T* o
 }
 
 }  // namespace
+
+int32_t count_within_sigmas(CpuRow& row, const void* scores, float sigmas) {
+  row.first_pass(scores, {});
+  return with_simd_level([&](auto level) {
+    return SigmaKernels<level>::count_within(row.values(), row.width(), sigmas);
+  });
+}
 
 SampleResult sample_row(CpuRow& row, const void* scores, const RowParams& params) {
   const bool estimates = may_draw_by_estimate(params);
@@ -58,7 +66,9 @@ void run_cpu(const SampleArgs& args) {
     FloatTypes::with(in.dtype, [&]<class T>(T) {
       for (int64_t b = begin; b < end; ++b) {
         const RowJob job = args.job(b);
-        const RowParams& params = job.params;
+        const RowParams params = args.limit_by_sigmas(b, job.params, [&](float sigmas) {
+          return count_within_sigmas(row, in.row<T>(b), sigmas);
+        });
         const SampleResult result =
             params.reads_row() ? sample_row(row, in.row<T>(b), params) : SampleResult{};
         args.finish(b, job, result);

@@ -3,6 +3,8 @@
 #include "sampling/args.h"
 #include "sampling/gpu/sample_row.cuh"
 #include "sampling/gpu/write_kept.cuh"
+#include "sampling/sigmas.h"
+#include "selection/gpu/stream/row_values.cuh"
 
 namespace ngramops::detail {
 namespace {
@@ -37,6 +39,18 @@ __device__ void finish_fast_path(const SampleArgs& args) {
   cluster_wait();
 }
 
+template <class Source>
+__device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
+  SampleMemory& memory = SampleMemory::get();
+  pdl_wait_and_trigger();
+  const RowParams params = args.limit_by_sigmas(cluster_id(), memory.job.params, [](float sigmas) {
+    return count_within_sigmas(ClusterValues<Source>(), sigmas);
+  });
+  __syncthreads();
+  if (threadIdx.x == 0) memory.job.params = params, memory.plan = params.first_pass_plan();
+  __syncthreads();
+}
+
 template <class Source, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleLaunch> launch) {
@@ -68,6 +82,8 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   }
   if (loads_params) plan = job.params.first_pass_plan();
   __syncthreads();
+  if (!Source::kTagged && args.filters.has_sigmas()) [[unlikely]]
+    limit_by_sigmas<Source>(args);
   SampleResult result;
   bool finishes;
   if (job.params.reads_row()) [[likely]] {

@@ -29,6 +29,15 @@ struct ScoreOutputs {
     pad_top<Team>(b, count, -kInfinity);
   }
 
+  /// For a distribution of one token, which is listed unless `top` is 0.
+  template <class Team>
+  NGRAMOPS_TEAM void store_certain(int64_t b, int32_t token, int top) const {
+    if (Team::rank() == 0) store(b, 0, 0, 1);
+    if (Team::rank() == 0 && top > 0)
+      top_tokens.ids(b).set(0, token), top_log_probs.row<float>(b)[0] = 0;
+    pad_top<Team>(b, top > 0, -kInfinity);
+  }
+
   /// For a row that is not scored, and whose maximum is NaN or -inf.
   template <class Team>
   NGRAMOPS_TEAM void store_nothing(int64_t b, float best = kNaN) const {

@@ -18,6 +18,7 @@ class CpuRow {
   CpuRow(int64_t width, DType dtype, bool prefers_last = false);
 
   const float* values() const { return values_; }
+  uint32_t width() const { return static_cast<uint32_t>(width_); }
   const KeyCodec<float>& codec() const { return codec_; }
   static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
 

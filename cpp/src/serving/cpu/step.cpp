@@ -7,6 +7,7 @@
 #include "sampling/cpu/sample.h"
 #include "sampling/scores/cpu.h"
 #include "selection/cpu/row_simd.h"
+#include "selection/cpu/row_values.h"
 
 namespace ngramops::detail {
 namespace {
@@ -28,7 +29,7 @@ const float* edit_row(const void* logits, DType dtype, int64_t width, const RowE
   });
   for (int32_t i = 0; i < edits.count; ++i) {
     const RowEdits::Entry entry = edits.entry(i);
-    row[entry.count.token] = edits.value(entry, row[entry.count.token]);
+    row[entry.count.token] = edits.value(i, entry, row[entry.count.token]);
   }
   return row;
 }
@@ -39,25 +40,34 @@ class RowStepper {
   explicit RowStepper(const SamplerStepArgs& args) : args_(args) {}
 
   void step(int64_t b) {
-    const int64_t slot = args_.slots[b], logits_row = args_.logits_rows[b];
-    if (slot < 0 || args_.fault<SerialTeam>(b)) return args_.store_idle<SerialTeam>(b, 0);
-    const SlotRecord record = args_.view.records[slot];
-    if (!record.is_live() || logits_row < 0)
-      return args_.store_idle<SerialTeam>(b, record.progress.finished);
+    const int64_t logits_row = args_.logits_rows[b];
+    if ((slot_ = args_.slots[b]) < 0 || args_.fault<SerialTeam>(b))
+      return args_.store_idle<SerialTeam>(b, 0);
+    record_ = args_.view.records[slot_];
+    if (!record_.is_live() || logits_row < 0)
+      return args_.store_idle<SerialTeam>(b, record_.progress.finished, record_.text);
 
     logits_ = args_.logits.row<char>(logits_row * dtype_size(args_.logits.dtype));
-    RowEdits edits = RowEdits::of(args_.view, slot, record, args_.bitmask, args_.bitmask.rows[b]);
-    RowParams params = args_.params_of(record);
-    params.u = args_.draw(record);
-    SampleResult drawn = draw(edits, params);
-    if (drawn.token < 0 && drawn.value == -kInfinity && edits.holds_ends) {
-      edits.holds_ends = false;
-      drawn = draw(edits, params);
-    }
-    if (drawn.token >= 0 && record.request.logprobs >= 0)
-      score(b, drawn, params, record.request.logprobs);
-    args_.commit<SerialTeam>(b, slot, record, drawn.token);
+    edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, args_.bitmask.rows[b]);
+    edit();
+    RowParams params = args_.params_of(record_);
+    params.u = next_draw(record_);
+    const SampleResult drawn = draw_token(*this, args_.view, record_, params);
+    if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
+    args_.commit<SerialTeam>(b, slot_, record_, drawn.token);
   }
+
+  // For `draw_token`.
+  const RowEdits& edits() const { return edits_; }
+  SampleResult pass(const RowParams& params) { return sample_row(*edited_row_, edited_, params); }
+  int32_t count_within(float sigmas) { return count_within_sigmas(*edited_row_, edited_, sigmas); }
+  CpuValues values() const { return {edited_row_->values(), edited_row_->width()}; }
+  KeyCodec<float> codec() const { return edited_row_->codec(); }
+  void ban(uint32_t position) { ban_token<SerialTeam>(args_.view, slot_, position); }
+  void end_bans() {
+    record_.progress.has_passing_bans = true, edits_.read_planes(args_.view), edit();
+  }
+  void free_ends() { edits_.holds_ends = false, edit(); }
 
  private:
   CpuRow& row_for(DType dtype) {
@@ -65,26 +75,29 @@ class RowStepper {
     return row ? *row : row.emplace(args_.logits.width, dtype);
   }
 
-  SampleResult draw(const RowEdits& edits, const RowParams& params) {
+  void edit() {
     const Matrix& logits = args_.logits;
-    edited_ = edits.any() ? edit_row(logits_, logits.dtype, logits.width, edits) : logits_;
-    edited_row_ = &row_for(edits.any() ? DType::kFloat32 : logits.dtype);
-    return sample_row(*edited_row_, edited_, params);
+    edited_ = edits_.any() ? edit_row(logits_, logits.dtype, logits.width, edits_) : logits_;
+    edited_row_ = &row_for(edits_.any() ? DType::kFloat32 : logits.dtype);
   }
 
-  void score(int64_t b, const SampleResult& drawn, RowParams params, int top) {
+  void score(int64_t b, const SampleResult& drawn) {
+    const int top = record_.request.logprobs;
+    if (args_.processed && is_forced(record_, edits_))
+      return args_.scores.store_certain<SerialTeam>(b, drawn.token, top);
     CpuRow& row = args_.processed ? *edited_row_ : row_for(args_.logits.dtype);
     const Softmax softmax = args_.processed ? drawn.kept : weigh_row(row, logits_, 1);
-    if (!softmax.has_tokens()) return args_.scores.store_nothing<SerialTeam>(b);
-    params.goal = Goal::kKeptSet;
-    const SortKey last =
-        args_.processed && top > 0 ? sample_row(row, edited_, params).last_kept : kMaxSortKey;
-    store_top_tokens(row, softmax, top, args_.scores, b, last);
+    if (!softmax.has_tokens()) return args_.scores.store_nothing<SerialTeam>(b, softmax.best);
+    store_top_tokens(row, softmax, top, args_.scores, b,
+                     args_.processed ? drawn.last_kept : kMaxSortKey);
     store_score(row, softmax, drawn.token, args_.scores, b);
   }
 
   const SamplerStepArgs& args_;
   std::optional<CpuRow> rows_[2];  ///< For 16 bits, and for float32.
+  int64_t slot_ = 0;
+  SlotRecord record_{};
+  RowEdits edits_{};
   const void *logits_ = nullptr, *edited_ = nullptr;
   CpuRow* edited_row_ = nullptr;
 };

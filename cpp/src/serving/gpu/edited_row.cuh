@@ -86,7 +86,7 @@ struct EditedRow : ContiguousRow<T> {
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) {
         if (first + i * threads() >= count) break;
-        const float value = edits.value(entries[i], logits[i]);
+        const float value = edits.value(first + i * threads(), entries[i], logits[i]);
         use(value);
         second = fmaxf(second, fminf(value, best));
         if (value > best) best_token = entries[i].count.token;
@@ -112,11 +112,21 @@ struct EditedRow : ContiguousRow<T> {
     for (int32_t i = thread(); i < memory.edits.count; i += threads()) {
       if (!alone) {
         const RowEdits::Entry entry = memory.edits.entry(i);
-        value = memory.edits.value(entry, unless_banned(entry.count.token));
+        value = memory.edits.value(i, entry, unless_banned(entry.count.token));
         position = entry.count.token + begin;
       }
       if (reaches(value)) sink(value, position);
       if (alone) break;
+    }
+  }
+
+  template <class Sink>
+  __device__ void read_edits(const Sink& sink) const {
+    const RowEdits& edits = EditMemory::get().edits;
+    NGRAMOPS_NO_UNROLL
+    for (int32_t i = thread(); i < edits.count; i += threads()) {
+      const RowEdits::Entry entry = edits.entry(i);
+      sink(edits.value(i, entry, unless_banned(entry.count.token)), entry.count.token + begin);
     }
   }
 
@@ -126,10 +136,11 @@ struct EditedRow : ContiguousRow<T> {
     uint32_t bits = 0;
     NGRAMOPS_NO_UNROLL
     for (int32_t first = 0; first < edits.count; first += cuda::kWarpSize) {
-      const RowEdits::Entry entry = edits.entry(min_of(first + cuda::lane_id(), edits.count - 1));
+      const int32_t i = min_of(first + cuda::lane_id(), edits.count - 1);
+      const RowEdits::Entry entry = edits.entry(i);
       const uint32_t offset = entry.count.token + begin - span;
       const bool equal = offset < ChunkT::kWarpSpan &&
-                         edits.value(entry, unless_banned(entry.count.token)) == value;
+                         edits.value(i, entry, unless_banned(entry.count.token)) == value;
       for (uint32_t lanes = cuda::warp_ballot(equal); lanes != 0; lanes &= lanes - 1) {
         const uint32_t theirs = cuda::shuffle(offset, lowest_bit(lanes));
         const uint32_t pack = theirs / ChunkT::kPerPack;

@@ -4,6 +4,8 @@
 #include "core/gpu/for_each.cuh"
 #include "sampling/gpu/sample_row.cuh"
 #include "sampling/scores/row_scorer.cuh"
+#include "sampling/sigmas.h"
+#include "selection/gpu/stream/row_values.cuh"
 #include "serving/gpu/edited_row.cuh"
 #include "serving/step.h"
 
@@ -20,7 +22,6 @@ struct StepMemory {
   int64_t slot, logits_row, mask_row;
   SortKey only_match;  ///< If a thread of this block has found it.
   SampleResult drawn;
-  SortKey last_kept;
 
   __device__ static StepMemory& get() {
     __shared__ StepMemory memory;
@@ -56,7 +57,8 @@ __device__ bool open_row(const SamplerStepArgs& args) {
     return true;
   if (cluster_rank() != 0) return false;
   const uint8_t at_fault = args.log.enabled() ? Finished::kError : 0;
-  args.store_idle<BlockTeam>(b, faulty ? at_fault : memory.record.progress.finished);
+  args.store_idle<BlockTeam>(b, faulty ? at_fault : memory.record.progress.finished,
+                             faulty ? TextProgress{} : memory.record.text);
   if (faulty) report_fault(args);
   return false;
 }
@@ -84,8 +86,10 @@ __device__ void load_request(const SamplerStepArgs& args) {
     prefetch_share(args.view.list(memory.slot), 8 * round_up(record.progress.counted, 2));
   } else if (threadIdx.x == 4 * kWarpSize) {
     const RequestLists lists = args.view.lists_of(record.request);
-    prefetch_share(lists.biased, reinterpret_cast<char*>(lists.context_tokens) -
-                                     reinterpret_cast<char*>(lists.biased));
+    constexpr int64_t kMostBytes = 1 << 16;
+    const int64_t bytes =
+        reinterpret_cast<char*>(lists.context_tokens) - reinterpret_cast<char*>(lists.biased);
+    prefetch_share(lists.biased, min_of(bytes, +kMostBytes));
   }
 }
 
@@ -124,7 +128,7 @@ __device__ __forceinline__ SortKey find_sort_key(const Launch& launch) {
   const FirstPassPlan plan{false, memory.plan.factor, memory.plan.top_k};
   const float top = Row::template scan<kOneBlockPerSm>(plan, [&] {
     if (threadIdx.x == kSelectThreads - 1)
-      memory.job.params.u = SamplerStepArgs::draw(StepMemory::get().record);
+      memory.job.params.u = next_draw(StepMemory::get().record);
   });
   plan_tasks<Row>(memory.plan, top, launch.args.redraw_odds_log2);
   __syncthreads();
@@ -137,43 +141,83 @@ __device__ __forceinline__ SortKey find_sort_key(const Launch& launch) {
   return found ? sort_key : share_only_match(find_only_match<Row>());
 }
 
-/// Sets `drawn`, or for Goal::kKeptSet `last_kept`.
+/// Sets `drawn`.
 template <class T, bool kOneBlockPerSm>
 __device__ __forceinline__ void run_pass(const Launch& launch) {
   const SortKey sort_key = find_sort_key<T, kOneBlockPerSm>(launch);
   if (threadIdx.x == 0) {
-    StepMemory& memory = StepMemory::get();
-    const RowParams& params = SampleMemory::get().job.params;
-    const bool draws = params.goal != Goal::kKeptSet;
-    if (draws)
-      memory.drawn = SampleMemory::machine().result(ClusterRow<EditedRow<T>>(), params, sort_key);
-    memory.last_kept = draws ? kMaxSortKey : sort_key;
+    StepMemory::get().drawn = SampleMemory::machine().result(
+        ClusterRow<EditedRow<T>>(), SampleMemory::get().job.params, sort_key);
   }
   __syncthreads();
 }
 
-/// The passes that sampling may need after the first: to free the end tokens when nothing else is
-/// left, and to find the last token that is kept. A loop around the first would spill its
-/// registers.
+/// The row for `draw_token`.
 template <class T, bool kOneBlockPerSm>
-__device__ __noinline__ void run_more_passes(const Launch& launch) {
-  const StepMemory& memory = StepMemory::get();
-  RowParams& params = SampleMemory::get().job.params;
-  RowEdits& edits = EditMemory::get().edits;
-  for (;;) {
-    const bool frees_ends =
-        memory.drawn.token < 0 && memory.drawn.value == -kInfinity && edits.holds_ends;
-    const bool finds_last_kept = memory.drawn.token >= 0 &&
-                                 params.goal == Goal::kTokenAndLogProbs &&
-                                 memory.record.request.logprobs > 0;
-    if (!frees_ends && !finds_last_kept) return;
-    restart_row<T>(launch, [&] {
-      if (frees_ends) edits.holds_ends = false;
-      if (finds_last_kept) params.goal = Goal::kKeptSet;
-      SampleMemory::get().plan = params.first_pass_plan();
+struct RowInPasses {
+  using Values = ClusterValues<EditedRow<T>>;
+  const Launch& launch;
+
+  __device__ static RowEdits& edits() { return EditMemory::get().edits; }
+  __device__ static Values values() { return {}; }
+  __device__ static KeyCodec<float> codec() { return ClusterRow<EditedRow<T>>::codec(); }
+
+  __device__ SampleResult pass(const RowParams& params) const {
+    __syncthreads();
+    if (threadIdx.x == 0) SampleMemory::get().job.params = params;
+    run_again(launch);
+    return StepMemory::get().drawn;
+  }
+
+  __device__ __noinline__ static int32_t count_within(float sigmas) {
+    return count_within_sigmas(values(), sigmas);
+  }
+
+  __device__ void ban(uint32_t position) const {
+    ban_token<BlockTeam>(launch.args.view, StepMemory::get().slot,
+                         ClusterRow<EditedRow<T>>::id(position));
+  }
+
+  __device__ void end_bans() const {
+    cluster_sync_all_memory();
+    if (threadIdx.x == 0) {
+      StepMemory::get().record.progress.has_passing_bans = true;
+      edits().read_planes(launch.args.view);
+    }
+    __syncthreads();
+  }
+
+  __device__ static void free_ends() {
+    __syncthreads();
+    if (threadIdx.x == 0) edits().holds_ends = false;
+    __syncthreads();
+  }
+
+ private:
+  __device__ __noinline__ static void run_again(const Launch& launch) {
+    restart_row<T>(launch, [] {
+      SampleMemory::get().plan = SampleMemory::get().job.params.first_pass_plan();
     });
     run_pass<T, kOneBlockPerSm>(launch);
   }
+};
+
+/// Whether `draw_token` would make just one pass, if that finds a token.
+__device__ bool needs_one_pass(const SamplerStepArgs& args) {
+  const SlotRecord& record = StepMemory::get().record;
+  return !(record.request.reshapes | record.text.is_forced |
+           (args.processed & (record.request.logprobs > 0)));
+}
+
+template <class T, bool kOneBlockPerSm>
+__device__ __noinline__ void draw_in_passes(const Launch& launch) {
+  StepMemory& memory = StepMemory::get();
+  RowInPasses<T, kOneBlockPerSm> row{launch};
+  const SampleResult drawn =
+      draw_token(row, launch.args.view, memory.record, launch.args.params_of(memory.record));
+  __syncthreads();
+  if (threadIdx.x == 0) memory.drawn = drawn;
+  __syncthreads();
 }
 
 template <class T>
@@ -181,16 +225,21 @@ __device__ __noinline__ void store_scores(const SamplerStepArgs& args) {
   const StepMemory& memory = StepMemory::get();
   const int64_t b = cluster_id();
   const int32_t token = memory.drawn.token;
+  if (args.processed && is_forced(memory.record, EditMemory::get().edits)) [[unlikely]] {
+    const int top = memory.record.request.logprobs;
+    if (cluster_rank() == 0) args.scores.store_certain<BlockTeam>(b, token, top);
+    return;
+  }
   RowScorer<EditedRow<T>> scorer;
   const float logit = args.processed ? memory.drawn.value
                                      : to_float(args.logits.row<const T>(memory.logits_row)[token]);
   const Softmax softmax = args.processed ? memory.drawn.kept : scorer.softmax();
   if (!softmax.has_tokens()) [[unlikely]] {
-    if (cluster_rank() == 0) args.scores.store_nothing<BlockTeam>(b);
+    if (cluster_rank() == 0) args.scores.store_nothing<BlockTeam>(b, softmax.best);
     return;
   }
   scorer.store_top_tokens(softmax, memory.record.request.logprobs, args.scores, b,
-                          memory.last_kept);
+                          args.processed ? memory.drawn.last_kept : kMaxSortKey);
   scorer.store_score(softmax, token, logit, args.scores, b);
 }
 
@@ -206,9 +255,11 @@ __device__ __noinline__ void read_row_to_score(const Launch& launch) {
   RowScorer<EditedRow<T>>::template read_row<kOneBlockPerSm>(processed ? 0 : 1, top);
 }
 
+template <bool kFollowsText>
 __device__ __noinline__ void commit(const SamplerStepArgs& args) {
   const StepMemory& memory = StepMemory::get();
-  args.commit<BlockTeam>(cluster_id(), memory.slot, memory.record, memory.drawn.token);
+  args.commit<BlockTeam, kFollowsText>(cluster_id(), memory.slot, memory.record,
+                                       memory.drawn.token);
 }
 
 template <class T, bool kOneBlockPerSm>
@@ -226,15 +277,18 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   init_row<T>(launch);
   __syncthreads();
 
-  run_pass<T, kOneBlockPerSm>(launch);
-  if (memory.drawn.token < 0 || args.processed) run_more_passes<T, kOneBlockPerSm>(launch);
+  // The usual pass is inline, because a loop around it would spill its registers.
+  if (needs_one_pass(args)) [[likely]]
+    run_pass<T, kOneBlockPerSm>(launch);
+  if (!needs_one_pass(args) || memory.drawn.token < 0) draw_in_passes<T, kOneBlockPerSm>(launch);
   if (memory.drawn.token >= 0 && memory.record.request.logprobs >= 0) {
     read_row_to_score<T, kOneBlockPerSm>(launch);
     store_scores<T>(args);
   }
   cluster_arrive();
   cluster_wait();  // Until then, other blocks may be reading this one's memory, and the slot's.
-  if (cluster_rank() == 0) commit(args);
+  if (cluster_rank() != 0) return;
+  memory.record.request.follows_text ? commit<true>(args) : commit<false>(args);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 namespace ngramops::detail {
 
 template void run_cuda(const ForEachTeam<ClearSlots>&, cuda::Stream);
+template void run_cuda(const ForEachTeam<CopyBytes>&, cuda::Stream);
 template void run_cuda(const ForEachTeam<AddRequest>&, cuda::Stream);
 template void run_cuda(const ForEachTeam<ForkRequest>&, cuda::Stream);
 template void run_cuda(const ForEachTeam<AppendTokens>&, cuda::Stream);

@@ -7,12 +7,11 @@
 // edit belongs to one thread of the cluster. Such a source has these members too:
 //
 //   edit_count(), own_edit_count()  of the row, and of this thread
-//   scan_edits(use)                 the first pass: `use(value)` for each of this thread's, of
-//   which
-//                                   it returns the maximum
+//   scan_edits(use)                 the first pass: `use(value)` for each of this thread's edits.
+//                                   It returns their maximum.
 //   for_each_edit(least, sink)      later: `sink(value, position)` for those that reach `least`
-//   equal_edits(span, value)        for a warp: as `Chunk::equal`, for its chunks from that
-//   position
+//   read_edits(sink)                at any time: the same for all
+//   equal_edits(span, value)        for a warp: as `Chunk::equal`, for its chunks from there
 #pragma once
 
 #include "selection/gpu/stream/chunk.cuh"

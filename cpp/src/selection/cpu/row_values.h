@@ -1,0 +1,25 @@
+// Plain passes over a row, for the rules that need more than a search. ClusterValues is the same
+// for a GPU, where all the cluster's threads make each call.
+#pragma once
+
+#include "core/portable.h"
+
+namespace ngramops::detail {
+
+struct CpuValues {
+  const float* values;
+  uint32_t width;
+
+  /// Calls `visit(value, position)` for this thread's elements that reach `least`, and for others.
+  /// Those may be -inf, at positions outside the row.
+  template <class Visit>
+  NGRAMOPS_HOST_DEVICE void for_each(float /*least*/, const Visit& visit) const {
+    for (int64_t i = 0; i < width; ++i) visit(values[i], static_cast<uint32_t>(i));
+  }
+
+  /// Over the threads.
+  NGRAMOPS_HOST_DEVICE static uint64_t min(uint64_t own) { return own; }
+  NGRAMOPS_HOST_DEVICE static uint64_t sum(uint64_t own) { return own; }
+};
+
+}  // namespace ngramops::detail

@@ -1,0 +1,64 @@
+// Plain passes over a row; selection/cpu/row_values.h describes the members. They need the row's
+// slices, and may come before its first pass or after the last search.
+#pragma once
+
+#include "selection/gpu/shared_memory.cuh"
+
+namespace ngramops::detail {
+
+template <class Source>
+struct ClusterValues {
+  template <class Visit>
+  __device__ static void for_each(float least, const Visit& visit) {
+    using ChunkT = Chunk<typename Source::Stored>;
+    constexpr int kPackWords = ChunkT::kWords / ChunkT::kPacks;
+    const ThreadSlice<Source> slice;
+    NGRAMOPS_NO_UNROLL
+    for (int step = 0; step < slice.steps(); ++step) {
+      ChunkT chunk = slice.row.load(slice.first_of(step));
+      NGRAMOPS_NO_UNROLL
+      for (int p = 0; p < ChunkT::kPacks;
+           ++p) {  // Each moves to the front, to keep the code short.
+        const uint32_t first = slice.first_of(step) + ChunkT::offset(p * ChunkT::kPerPack);
+        if (!(to_float(chunk.max(kPackWords)) < least)) {
+#pragma unroll
+          for (int i = 0; i < ChunkT::kPerPack; ++i) visit(chunk[i], first + i);
+        }
+#pragma unroll
+        for (int w = kPackWords; w < ChunkT::kWords; ++w)
+          chunk.words[w - kPackWords] = chunk.words[w];
+      }
+    }
+    if constexpr (Source::kEdited) slice.row.read_edits(visit);
+    cuda::warp_sync();
+  }
+
+  __device__ __noinline__ static uint64_t min(uint64_t own) {
+    return reduce(own, ~uint64_t{0}, [](uint64_t a, uint64_t b) { return min_of(a, b); });
+  }
+
+  __device__ __noinline__ static uint64_t sum(uint64_t own) {
+    return reduce(own, 0, [](uint64_t a, uint64_t b) { return a + b; });
+  }
+
+ private:
+  template <class Combine>
+  __device__ static uint64_t reduce(uint64_t own, uint64_t neutral, const Combine& combine) {
+    const auto over_lanes = [&](int count) {
+      for (int step = count / 2; step > 0; step /= 2)
+        own = combine(own, cuda::shuffle_xor(own, step));
+    };
+    auto* const of_warps = reinterpret_cast<uint64_t*>(SelectionMemory::get().groups);
+    over_lanes(cuda::kWarpSize);
+    if (cuda::lane_id() == 0) of_warps[cuda::warp_id()] = own;
+    cuda::cluster_sync();
+    own = neutral;
+    cuda::load_from_blocks(cuda::cluster_size(), of_warps[cuda::lane_id() % kSelectWarps],
+                           [&](uint64_t part) { own = combine(own, part); });
+    over_lanes(kSelectWarps);
+    cuda::cluster_sync();
+    return own;
+  }
+};
+
+}  // namespace ngramops::detail
