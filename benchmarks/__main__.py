@@ -20,7 +20,7 @@ from typing import Any
 import ngramops
 import torch
 
-from benchmarks import cpu, host, masks, ngrams, sampling, serving, step, tensor_ops
+from benchmarks import cpu, drafts, host, masks, ngrams, sampling, serving, step, tensor_ops
 from benchmarks.bench import Bench
 from benchmarks.case import Case
 from benchmarks.results import LEGEND, Line
@@ -28,7 +28,7 @@ from benchmarks.runner import Runner
 
 
 def gpu_cases(bench: Bench) -> Iterator[Case]:
-    for family in (serving, sampling, step, ngrams, masks, tensor_ops, host):
+    for family in (serving, drafts, sampling, step, ngrams, masks, tensor_ops, host):
         yield from family.cases(bench)
     yield from sampling.cliff_cases(bench)
 

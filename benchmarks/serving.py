@@ -42,6 +42,7 @@ class Workload:
     strings: bool = False
     """Each request has a stop string, and a banned string of its own."""
     dry: bool = False
+    penalty: float = 0.1
 
 
 class Requests:
@@ -62,9 +63,9 @@ class Requests:
         self, seed: int, biased: list[int], words: list[list[int]], coins: list[bool]
     ) -> SamplingParams:
         edits: dict[str, Any] = dict(
-            repetition_penalty=1.1,
-            presence_penalty=0.1,
-            frequency_penalty=0.1,
+            repetition_penalty=1 + self.work.penalty,
+            presence_penalty=self.work.penalty,
+            frequency_penalty=self.work.penalty,
             logit_bias=dict.fromkeys(biased, 1.0),
             bad_words_ids=words,
         )

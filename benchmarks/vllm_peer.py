@@ -30,6 +30,10 @@ def _each(batch: int, value: float) -> Tensor:
     return torch.full((batch,), value, dtype=dtype, device="cuda")
 
 
+def _depths(batch: int, rows: int) -> Tensor:
+    return torch.arange(rows, dtype=torch.int32, device="cuda").repeat(batch)
+
+
 def scores(logits: Tensor, tokens: Tensor, top: int) -> Any:
     return _sampling("logprob").compute_topk_scores(logits, top, tokens)
 
@@ -47,12 +51,15 @@ def bitmask(batch: int) -> Peer:
     return Peer(run)
 
 
-def _editor(history: Tensor, prompt: int, biased: Tensor, words: Tensor, vocab: int) -> Function:
-    """Biases, penalties and bad words, in place on float32 logits."""
+def _editor(
+    history: Tensor, prompt: int, biased: Tensor, words: Tensor, vocab: int, rows: int = 1
+) -> Function:
+    """Biases, penalties and bad words, in place on float32 logits with `rows` for each request."""
     batch, count, size = words.shape
     slots = torch.arange(batch, dtype=torch.int32, device="cuda")
     zeros, prompts, lengths = (_each(batch, value) for value in (0, prompt, history.shape[1]))
-    last, positions = history[:, -1].contiguous(), lengths.long() - 1
+    owners, depths = slots.repeat_interleave(rows), _depths(batch, rows)
+    last, positions = history[:, -rows:].flatten().contiguous(), depths.long() + len(history[0]) - 1
 
     def table(ids: Tensor) -> Tensor:
         return torch.nn.functional.pad(ids.flatten(1), (0, LISTED - ids[0].numel()))
@@ -70,9 +77,9 @@ def _editor(history: Tensor, prompt: int, biased: Tensor, words: Tensor, vocab: 
 
     def edit(x: Tensor) -> None:
         lists = (*given.allowed, *given.biases, *given.min_tokens)
-        _sampling("logit_bias").apply_logit_bias(x, slots, positions, *lists)
-        _sampling("penalties").apply_penalties(x, slots, last, zeros, *given.penalties)
-        _sampling("bad_words").apply_bad_words(x, slots, *given.words, last, zeros, count)
+        _sampling("logit_bias").apply_logit_bias(x, owners, positions, *lists)
+        _sampling("penalties").apply_penalties(x, owners, last, depths, *given.penalties)
+        _sampling("bad_words").apply_bad_words(x, owners, *given.words, last, depths, count)
 
     return edit
 
@@ -108,3 +115,31 @@ def step(
         return tokens if logprobs is None else scores(logits, tokens, logprobs)
 
     return Peer(run, lambda logits, masks: (logits if masks is None else logits.clone(), masks))
+
+
+def verify(
+    batch: int, count: int, top_k: int, edits: tuple[Tensor, int, Tensor, Tensor, int] | None = None
+) -> Peer:
+    """For calls on `(logits, drafts)`, and perhaps `draft_probs`. `edits` go to `_editor`."""
+    rows, slots = count + 1, torch.arange(batch, dtype=torch.int32, device="cuda")
+    owners, depths = slots.repeat_interleave(rows), _depths(batch, rows)
+    firsts = rows * torch.arange(batch + 1, dtype=torch.int32, device="cuda")
+    temperatures, seeds, positions = _each(batch, 0.8), slots.long(), depths.long()
+    filters = _each(batch * rows, top_k), _each(batch * rows, 0.9)
+    editor = functools.cache(lambda: edits and _editor(*edits, rows))
+
+    def convert(logits: Tensor, drafts: Tensor, q: Tensor = None, *_: Any) -> tuple[Any, ...]:
+        cache = None if q is None else SimpleNamespace(values=q.log(), row_mapping=None)
+        return logits.flatten(0, 1), torch.nn.functional.pad(drafts, (1, 0)).flatten(), cache
+
+    def run(logits: Tensor, drafts: Tensor, cache: Any) -> Any:
+        x = logits.to(torch.float32, copy=True)
+        if edit := editor():
+            edit(x)
+        _sampling("gumbel").apply_temperature(x, owners, temperatures)
+        x = _module("sample.ops.topk_topp_triton").apply_top_k_top_p_triton(x, *filters)
+        return _module("worker.gpu.spec_decode.rejection_sampler_utils").rejection_sample(
+            x, cache, drafts, firsts, positions, slots, owners, depths, temperatures, seeds, count
+        )
+
+    return Peer(run, convert)

@@ -1,9 +1,9 @@
-"""Greedy decoding with prompt lookup: the same text as without it, in fewer model calls."""
+"""Seeded sampling with a tree of drafts: the same text as without it, in fewer model calls."""
 
 from typing import Any
 
-import ngramops
 import torch
+from ngramops import Sampler, SamplingParams, propose_tree
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -13,32 +13,49 @@ weather in a small green book.
 Copy: The"""
 
 
+def tree_logits(model: Any, cache: Any, tokens: Any, parents: list[int]) -> Any:
+    """One call for a root and its drafts. Each sees the cache, its ancestors and itself."""
+    sees, past = torch.eye(len(tokens), dtype=torch.bool), cache.get_seq_length()
+    for node, parent in enumerate(parents, 1):
+        sees[node] |= sees[parent]
+    mask = torch.nn.functional.pad(sees, (past, 0), value=True).to(model.device)[None, None]
+    positions = mask.sum(-1)[0] - 1
+    with torch.no_grad():
+        return model(tokens[None], mask, position_ids=positions, past_key_values=cache).logits
+
+
 def decode(
     model: Any, tokenizer: Any, prompt: str, drafts: int, limit: int = 24
-) -> tuple[str, int]:
-    """The continuation and the number of model calls, with up to `drafts` guesses a call."""
-    history = tokenizer.encode(prompt, return_tensors="pt").to(model.device)
-    start, end = history.shape[1], tokenizer.eos_token_id
-    cache, calls = DynamicCache(), 0
-    while history.shape[1] < start + limit and history[0, -1] != end:
-        draft = ngramops.propose_draft(history, count=drafts, end_token=end)[0]
-        draft = draft[draft >= 0]
-        unseen = torch.cat([history[0, cache.get_seq_length() :], draft])
-        with torch.no_grad():
-            output = model(unseen[None], past_key_values=cache, logits_to_keep=len(draft) + 1)
-        calls += 1
-        # The model's choice stands at each place up to the first where the draft differs from it.
-        chosen = ngramops.argmax(output.logits[0])
-        accepted = int((chosen[:-1] == draft).cumprod(0).sum())
-        history = torch.cat([history, chosen[None, : accepted + 1]], dim=1)
-        if accepted < len(draft):
-            cache.crop(accepted - len(draft))
-    return tokenizer.decode(history[0, start : start + limit], skip_special_tokens=True), calls
+) -> tuple[str, float]:
+    """The continuation, and its tokens for each model call, with up to `drafts` guesses a call."""
+    ids, end = (
+        tokenizer.encode(prompt, return_tensors="pt").to(model.device),
+        tokenizer.eos_token_id,
+    )
+    start, cache, calls = ids.shape[1], DynamicCache(), 0
+    sampler = Sampler(1, model.config.vocab_size, start + limit, like=ids, eos_token_ids=end)
+    sampler.add(0, ids[0], SamplingParams(temperature=0.5, top_p=0.9, seed=1))
+    with torch.no_grad():
+        model(ids[:, :-1], past_key_values=cache)
+    while not sampler.finished[0]:
+        tree = propose_tree(sampler.tokens, count=drafts, end_token=end)
+        guesses, parents = (each[:, tree.drafts[0] >= 0] for each in tree)
+        past = cache.get_seq_length()
+        tokens = torch.cat([sampler.tokens[0, past : past + 1], guesses[0]])
+        logits, calls = tree_logits(model, cache, tokens, parents[0].tolist()), calls + 1
+        steps = sampler.verify(logits, guesses, parents=parents)
+
+        path = past + steps.nodes[0, : steps.counts[0]]
+        kept = torch.cat([torch.arange(past, device=path.device), path])
+        for layer in cache.layers:
+            layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
+    output = sampler.tokens[0, start : sampler.lengths[0]]
+    return tokenizer.decode(output, skip_special_tokens=True), len(output) / calls
 
 
 if __name__ == "__main__":
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    for drafts in 0, 8:
-        text, calls = decode(model, tokenizer, PROMPT, drafts)
-        print(f"{drafts} drafts, {calls} model calls: {text!r}")
+    for drafts in 0, 16:
+        text, gain = decode(model, tokenizer, PROMPT, drafts)
+        print(f"{drafts} drafts, {gain:.1f} tokens a model call: {text!r}")

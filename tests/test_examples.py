@@ -43,16 +43,19 @@ def test_choices_come_from_each_questions_list(smollm):
 
 
 @pytest.mark.parametrize("tail", ["", " old sailor climbed the"], ids=["copied", "diverging"])
-def test_speculation_gives_the_greedy_text_in_fewer_calls(smollm, tail):
+def test_speculation_gives_the_sampled_text_in_fewer_calls(smollm, tail):
     speculative, (model, tokenizer) = example("speculative"), smollm
     prompt = speculative["PROMPT"] + tail
-    inputs = tokenizer(prompt, return_tensors="pt")
-    greedy = model.generate(**inputs, do_sample=False, max_new_tokens=12)[0, len(inputs[0]) :]
-    expected = tokenizer.decode(greedy, skip_special_tokens=True)
-    assert speculative["decode"](*smollm, prompt, drafts=0, limit=12) == (expected, len(greedy))
-    text, calls = speculative["decode"](*smollm, prompt, drafts=8, limit=12)
-    assert text == expected
-    assert calls <= len(greedy) // 2
+    ids = tokenizer.encode(prompt)
+    for _ in range(12):
+        with torch.no_grad():
+            logits = model(torch.tensor([ids])).logits[:, -1]
+        draw = dict(seed=torch.tensor([1]), offset=len(ids))
+        ids.append(ngramops.sample(logits, temperature=0.5, top_p=0.9, **draw).item())
+    text, gain = speculative["decode"](*smollm, prompt, drafts=16, limit=12)
+    assert (text, 1) == speculative["decode"](*smollm, prompt, drafts=0, limit=12)
+    assert text == tokenizer.decode(ids[-12:])
+    assert gain >= 2
 
 
 def streamed(batching, smollm, requests, **options):

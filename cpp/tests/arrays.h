@@ -115,6 +115,20 @@ struct StepArrays {
   Step step{tokens, finished, log_probs, ranks, top_tokens, top_log_probs, stops, excess};
 };
 
+struct StepsArrays {
+  StepsArrays(int64_t requests, int64_t rows, int64_t max_logprobs)
+      : batch(requests), depth(rows), top(max_logprobs) {}
+
+  int64_t batch, depth, top;
+  I32 tokens{batch, depth}, ranks{batch, depth}, top_tokens{batch, depth, top};
+  I32 stops{batch, depth}, excess{batch, depth}, counts{batch}, nodes{batch, depth};
+  U8 finished{batch};
+  F32 log_probs{batch, depth}, top_log_probs{batch, depth, top};
+  Steps steps{{tokens, finished, log_probs, ranks, top_tokens, top_log_probs, stops, excess},
+              counts,
+              nodes};
+};
+
 template <class Error, class Call>
 testing::AssertionResult throws(const Call& call, const std::string& wanted) {
   try {

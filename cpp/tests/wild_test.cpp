@@ -203,6 +203,35 @@ void wild_sampling(Wild& w) {
   filter_logits(logits, params, w.out(logits.dtype, {w.batch, w.vocab}), kUnchecked);
 }
 
+Drafts wild_drafts(Wild& w) {
+  const int64_t n = w.below(4);
+  Drafts given{.drafts = w.ints({w.batch, n}, std::min<int64_t>(w.vocab, 2))};
+  if (w.coin()) given.first_rows = w.ints({w.batch}, 5);
+  given.logits = w.floats(w.float_type(),
+                          given.first_rows ? Sizes{7, w.vocab} : Sizes{w.batch, n + 1, w.vocab});
+  if (w.coin()) {
+    given.parents = w.ints({w.batch, n}, 1);
+  } else if (w.coin()) {
+    given.draft_probs = w.floats(w.float_type(), {w.batch, n, w.vocab});
+  }
+  return given;
+}
+
+void wild_speculation(Wild& w) {
+  const Drafts drafts = wild_drafts(w);
+  const int64_t rows = drafts.drafts.shape[1] + 1, count = w.below(20);
+  expect_ids(w, {w.batch, rows}, w.vocab, [&](auto& tokens) {
+    verify_draft(drafts, {.temperature = w.per_row(2), .top_n_sigma = w.per_row(2)},
+                 {.seed = 1, .offset = 0},
+                 {tokens, w.out(w.index_type(), {w.batch}), w.out(w.index_type(), {w.batch, rows})},
+                 kUnchecked);
+  });
+  expect_ids(w, {w.batch, count}, count, [&](auto& parents) {
+    propose_tree({w.ints({3, w.below(99)}, 4), w.ints({w.batch}, 2)}, {.count = count},
+                 {w.out(DType::kInt64, {w.batch, count}), parents}, kUnchecked);
+  });
+}
+
 void wild_serving(Wild& w) {
   const TensorView logits = w.floats(w.float_type(), {w.batch, w.vocab});
   const TensorView masks = w.noise(DType::kInt32, {2, w.below(w.vocab / 16 + 2)});
@@ -254,6 +283,10 @@ void wild_serving(Wild& w) {
            ids({w.batch, 2}), floats({w.batch, 2}), ids({w.batch}), ids({w.batch})},
           kUnchecked);
     });
+    const Drafts drafts = wild_drafts(w);
+    const StepsArrays steps(w.batch, drafts.drafts.shape[1] + 1, 2);
+    sampler.verify({drafts, w.ints({w.batch}, 2), masks, w.ints({w.batch}, 1)}, steps.steps,
+                   kUnchecked);
   }
 }
 
@@ -315,6 +348,7 @@ TEST(WildValues, Embedding) { run_wild(wild_embedding); }
 TEST(WildValues, Masking) { run_wild(wild_masking); }
 TEST(WildValues, Sampling) { run_wild(wild_sampling); }
 TEST(WildValues, Serving) { run_wild(wild_serving); }
+TEST(WildValues, Speculation) { run_wild(wild_speculation); }
 TEST(WildValues, TopP) { run_wild(wild_top_p); }
 TEST(WildValues, TensorOps) { run_wild(wild_tensor_ops); }
 

@@ -1,5 +1,6 @@
 """The token-level operations of LLM inference, with the same results on the CPU and on CUDA."""
 
+from ngramops._drafts import Tree, Verified, propose_tree, verify_draft
 from ngramops._embedding import embedding, ngram_embedding, ngram_ids, update_token_table
 from ngramops._hash import NgramHash
 from ngramops._masking import (
@@ -19,7 +20,7 @@ from ngramops._masking import (
     propose_draft,
 )
 from ngramops._params import SamplingParams
-from ngramops._sampler import Sampler, Step
+from ngramops._sampler import Sampler, Step, Steps
 from ngramops._sampling import (
     Sample,
     Scores,
@@ -66,11 +67,14 @@ __all__ = [
     "Scores",
     "Segment",
     "Step",
+    "Steps",
     "StringMatches",
     "StringSet",
     "TokenTrie",
     "TopK",
     "TopPPlan",
+    "Tree",
+    "Verified",
     "Vocabulary",
     "add",
     "allow_phrases",
@@ -97,6 +101,7 @@ __all__ = [
     "penalize_repeats",
     "plan_top_p",
     "propose_draft",
+    "propose_tree",
     "quantize",
     "raise_pending_errors",
     "record_tokens",
@@ -111,26 +116,9 @@ __all__ = [
     "top_p_tokens",
     "topk",
     "update_token_table",
+    "verify_draft",
 ]
 
-# Pickles name these classes, so their names must not depend on which private module holds them.
-for _class in (
-    Backends,
-    DecodeState,
-    Finished,
-    Matches,
-    NgramHash,
-    Sample,
-    Sampler,
-    SamplingParams,
-    Scores,
-    Segment,
-    Step,
-    StringMatches,
-    StringSet,
-    TokenTrie,
-    TopK,
-    TopPPlan,
-    Vocabulary,
-):
+# Pickles name the classes, so their names must not depend on which private module holds them.
+for _class in [globals()[name] for name in __all__ if name[0].isupper()]:
     _class.__module__ = __name__

@@ -57,17 +57,20 @@ _FIND_STRINGS = Op(
 _PROPOSE_DRAFT = Op("propose_draft", _draft_outputs)
 
 
-_described = describes(
-    logits="`[batch, vocab]` of float32, float16 or bfloat16. The edited logits are returned, and "
-    "`out=logits` edits them in place.",
-    trie="The phrases.",
-    strings="A `StringSet`. The text of a history is the bytes of its tokens, joined.",
+HISTORY_ARGUMENTS = dict(
     history="`[history_rows, length]` of int32 or int64. Row `b`'s history is `h = "
     "history[rows[b], starts[b]:ends[b]]`. A negative token matches nothing.",
     rows="`[batch]`; by default `0..batch-1`. A negative entry leaves that row alone.",
     starts=f"The first column of each history. {PER_ROW}",
     ends="The column past each history; by default the row's end, less trailing negative tokens. "
     f"{PER_ROW}",
+)
+_described = describes(
+    **HISTORY_ARGUMENTS,
+    logits="`[batch, vocab]` of float32, float16 or bfloat16. The edited logits are returned, and "
+    "`out=logits` edits them in place.",
+    trie="The phrases.",
+    strings="A `StringSet`. The text of a history is the bytes of its tokens, joined.",
     groups="Which group of phrases or strings each row uses. A negative one leaves the row alone. "
     f"{PER_ROW}",
     n=f"The n-gram's length. {PER_ROW}",

@@ -38,6 +38,8 @@ class RandomArguments(NamedTuple):
     offset: int | None = None
     greedy: tuple[tuple[int, float], ...] = ()
     """Places, each with the number there that leaves only the first token."""
+    rows: int = 0
+    """An array with one row for each seed."""
 
     def lack_seed(self, arguments: Arguments) -> bool:
         """Whether the result would depend on a random number that the caller did not give."""
@@ -125,7 +127,7 @@ def run(
     if stream is not None:
         stream = stream_handle(op.title, stream)
     if op.random is not None and op.random.lack_seed(arguments):
-        seeds = framework.seeds(like, batch_of(like), stream)
+        seeds = framework.seeds(like, batch_of(arguments[op.random.rows]), stream)
         if seeds is not None:
             arguments = op.random.with_seeds(arguments, seeds)
     given = arguments if outputs is None else arguments + outputs

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from ngramops import _native
-from ngramops._arrays import CUPY, JAX, Array, Stream, framework_of, stream_handle
+from ngramops._arrays import CUPY, JAX, Array, Shape, Stream, framework_of, stream_handle
 from ngramops._call import call
 from ngramops._docstrings import describes
+from ngramops._drafts import DRAFT_ARGUMENTS, path_shape
 from ngramops._op import Arguments, Op, Outputs, batch_of, update_op
 from ngramops._params import SamplingParams, token_ids
 from ngramops._settings import value_checks
@@ -31,20 +32,43 @@ class Step(NamedTuple):
     """How many bytes at the end of the output are part of a stop string, or may become so."""
 
 
-def _step_outputs(*arguments: Any) -> Outputs:
-    logits, _, logits_rows, max_logprobs = arguments[5:9]
-    batch = batch_of(logits if logits_rows is None else logits_rows)
-    top = (*batch, max_logprobs)
+class Steps(NamedTuple):
+    """`Step`'s arrays, each but `finished` with an axis of `n + 1`, and then `Verified`'s."""
+
+    tokens: Array
+    finished: Array
+    log_probs: Array
+    ranks: Array
+    top_tokens: Array
+    top_log_probs: Array
+    stops: Array
+    excess: Array
+    counts: Array
+    nodes: Array
+
+
+def _outputs_for(rows: Shape, max_logprobs: int) -> Outputs:
+    top = (*rows, max_logprobs)
     return (
-        (batch, "int32"),
-        (batch, "uint8"),
-        (batch, "float32"),
-        (batch, "int32"),
+        (rows, "int32"),
+        (rows[:1], "uint8"),
+        (rows, "float32"),
+        (rows, "int32"),
         (top, "int32"),
         (top, "float32"),
-        (batch, "int32"),
-        (batch, "int32"),
+        (rows, "int32"),
+        (rows, "int32"),
     )
+
+
+def _step_outputs(*arguments: Any) -> Outputs:
+    logits, _, logits_rows, max_logprobs = arguments[5:9]
+    return _outputs_for(batch_of(logits if logits_rows is None else logits_rows), max_logprobs)
+
+
+def _verify_outputs(*arguments: Any) -> Outputs:
+    path = path_shape(arguments[6])
+    return (*_outputs_for(path, arguments[11]), (path[:1], "int32"), (path, "int32"))
 
 
 _STEP = Op(
@@ -54,10 +78,18 @@ _STEP = Op(
     count=8,
     title="Sampler.step",
 )
+_VERIFY = Op(
+    "verify_in_sampler",
+    _verify_outputs,
+    result=lambda arrays: Steps(*arrays),
+    count=10,
+    title="Sampler.verify",
+)
 _APPEND = update_op("append_to_sampler", title="Sampler.append")
 _DEFAULT_PARAMS = SamplingParams()
 
 _described = describes(
+    **DRAFT_ARGUMENTS,
     slot="From 0 to `slots - 1`.",
     slots="`[batch]`: each row's slot, by default the row's index. A negative one marks padding, "
     "and no other may occur twice.",
@@ -240,6 +272,32 @@ class Sampler:
         arguments = (*arrays, logits, slots, logits_rows, *self._settings, bitmask, bitmask_rows)
         step: Step = call(_STEP, arguments, out, stream, arrays)
         return step
+
+    @_described
+    def verify(
+        self,
+        logits: Array,
+        drafts: Array,
+        slots: Array | None = None,
+        *,
+        parents: Array | None = None,
+        draft_probs: Array | None = None,
+        first_rows: Array | None = None,
+        bitmask: Array | None = None,
+        bitmask_rows: Array | None = None,
+        out: tuple[Array, ...] | None = None,
+        stream: Stream = None,
+    ) -> Steps:
+        """Takes a `step` for each row on the path of `verify_draft`, in one launch.
+
+        `logits` is `[batch, n + 1, vocab]`. Every edit sees the drafts before it, and a path ends
+        at the token that finishes its request. `bitmask` has a mask for each row of logits.
+        `bitmask_rows[b]` is where request `b`'s masks begin instead, or negative for none.
+        """
+        arrays, given = self._arrays, (logits, drafts, parents, draft_probs, first_rows, slots)
+        arguments = (*arrays, *given, *self._settings, bitmask, bitmask_rows)
+        steps: Steps = call(_VERIFY, arguments, out, stream, arrays)
+        return steps
 
     @_described
     def append(self, tokens: Array, slots: Array | None = None, *, stream: Stream = None) -> None:

@@ -78,13 +78,16 @@ SHARED_ARGUMENTS = dict(
     top_k=f"Keeps that many tokens; all, if it is 0 or less. {PER_ROW}",
     top_p=f"From 0 to 1: the share of the weight to keep. {PER_ROW}",
 )
-_described = describes(
-    **SHARED_ARGUMENTS,
-    logits="`[batch, vocab]` of float32, float16 or bfloat16, with at most 2**22 tokens.",
+FILTER_ARGUMENTS = dict(
     temperature=f"From 0, which is greedy, to 1e30. {PER_ROW}",
     min_p=f"From 0 to 1: the least weight to keep, relative to the best token's. {PER_ROW}",
     top_n_sigma="If above 0, it first keeps the logits within that many standard deviations, of "
     f"the finite ones, of the largest. {PER_ROW}",
+)
+_described = describes(
+    **SHARED_ARGUMENTS,
+    **FILTER_ARGUMENTS,
+    logits="`[batch, vocab]` of float32, float16 or bfloat16, with at most 2**22 tokens.",
 )
 
 

@@ -169,7 +169,7 @@ def _with_seeds(op: Op, arguments: Arguments) -> Arguments:
     if op.random is None or not op.random.lack_seed(tuple(fixed)):
         return arguments
     like = arguments[op.like]
-    seeds = torch.randint(SEED_LIMIT, batch_of(like), device=like.device)
+    seeds = torch.randint(SEED_LIMIT, batch_of(arguments[op.random.rows]), device=like.device)
     return op.random.with_seeds(arguments, seeds)
 
 

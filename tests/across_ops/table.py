@@ -114,6 +114,20 @@ def filters(d):
     )
 
 
+def verification(d):
+    n = d.size(2, 0, 7)
+    arguments = filters(d) | dict(seed=d.int_per_row(0, 99), offset=d.int_per_row(0, 99))
+    arguments |= dict(logits=d.reals((d.batch, n + 1, d.vocab)), drafts=d.tokens(d.batch, n))
+    if d.pick(False, True):
+        arguments["draft_probs"] = d.reals((d.batch, n, d.vocab), 0, 1)
+    else:
+        arguments["parents"] = d.ints((d.batch, n), 0, 0)
+    if d.size(False, True):
+        arguments["logits"] = d.reals((d.batch + n, d.vocab))
+        arguments["first_rows"] = d.ints(d.batch, -1, d.batch)
+    return arguments
+
+
 def draw(d, offset=True):
     if d.pick(True, False):
         return dict(uniform=d.real_per_row(0, 1))
@@ -313,6 +327,18 @@ TABLE = {
             end_token=d.maybe(4),
         ),
     ),
+    "propose_tree": (
+        ng.propose_tree,
+        lambda d: dict(
+            **history(d),
+            count=d.size(3, 0, 255),
+            max_n=d.size(4, 2, 64),
+            min_n=d.size(1, 2),
+            fill=d.pick(True, False),
+            end_token=d.maybe(4),
+        ),
+    ),
+    "verify_draft": (ng.verify_draft, verification),
     "sample": (ng.sample, lambda d: filters(d) | draw(d)),
     "sample_with_log_probs": (ng.sample_with_log_probs, lambda d: filters(d) | draw(d)),
     "score_tokens": (ng.score_tokens, scores),

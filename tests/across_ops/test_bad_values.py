@@ -22,7 +22,7 @@ BAD = {
     "presence": (ValueError, np.nan),
     "frequency": (ValueError, np.inf),
 }
-COUNTS = {("score_tokens", 1), ("find_strings", 2)}
+COUNTS = {("score_tokens", 1), ("find_strings", 2), ("verify_draft", 1)}
 """The integer results that are 0 for a bad row."""
 
 

@@ -39,7 +39,7 @@ def test_the_table_holds_every_op():
     public = {getattr(ngramops, name) for name in ngramops.__all__}
     ops = {op for op in public if inspect.isfunction(op) and "stream" in op.__annotations__}
     assert ops <= {op for op, _ in TABLE.values()}
-    methods = {"Sampler.step", "Sampler.append"}  # tests/serving holds them to these rules.
+    methods = {"Sampler.step", "Sampler.verify", "Sampler.append"}  # They have their own tests.
     assert {op.title for op in _op.OPS.values()} == {Call(name).title for name in NAMES} | methods
 
 

@@ -48,6 +48,20 @@ def test_torch_compile_with_inductor_leaves_the_memory_in_place(device):
     assert "fused" not in code  # A copy would be a kernel of inductor's own.
 
 
+def test_torch_compile_proposes_and_verifies(device):
+    logits = device.put(np.tile(LOGITS, (1, 3, 1)))
+    sampler = Sampler(1, 4, 8, like=logits)
+    sampler.add(0, [2, 3, 1, 2], PARAMS, output=[0])
+
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def decode(logits):
+        tree = ngramops.propose_tree(sampler.tokens, count=2)
+        return sampler.verify(logits, tree.drafts, parents=tree.parents).tokens
+
+    assert decode(logits).tolist() == [[2, 3, -1]]
+    assert sampler.lengths.tolist() == [7]
+
+
 def test_it_works_in_and_out_of_inference_mode():
     with torch.inference_mode():
         sampler = Sampler(1, 4, 8, like=torch.zeros(1))

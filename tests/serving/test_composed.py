@@ -79,3 +79,27 @@ def test_a_third_of_a_million_rows(device, dtype):
     traffic = Traffic(device, 2048, 70, 64, seed=FLOATS.index(dtype), kinds=600)
     while traffic.drawn < 334_000:
         traffic.run(20, short_rows(traffic, dtype))
+
+
+@both_modes
+@pytest.mark.selection
+@pytest.mark.parametrize(
+    ("slots", "vocab", "n", "steps"),
+    [
+        (60, 5, 12, 10),
+        (200, 40, 6, 6),
+        pytest.param(24, 9000, 5, 2, marks=pytest.mark.barriers),
+        pytest.param(20, 151_936, 4, 4, marks=pytest.mark.heavy),
+    ],
+)
+def test_verify_is_one_step_after_another(device, slots, vocab, n, steps, mode):
+    traffic = Traffic(device, slots, vocab, 200, seed=n, mode=mode)
+    rows = short_rows(traffic, FLOATS[n % 3])
+
+    def peaked():
+        made = rows()
+        made[np.arange(8, 64), traffic.rng.choice(traffic.common[:3], 56)] += 25
+        return made
+
+    traffic.speculate(steps, peaked, n)
+    assert traffic.accepted > slots * steps / 10

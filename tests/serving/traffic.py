@@ -5,6 +5,7 @@ import numpy as np
 from devices import CPU
 from guards import Guarded, assert_same
 from ngramops import SamplingParams
+from reference.drafts import children, flat_rows, random_trees
 from reference.serving import ComposedSampler
 from sampling.rows import CHOICES
 
@@ -36,7 +37,7 @@ class Traffic:
             each: ngramops.Sampler(slots, vocab, max_len, like=each.put(self.common), **options)
             for each in dict.fromkeys([CPU, device])
         }
-        self.drawn = 0
+        self.drawn = self.accepted = 0
 
     def tokens(self, count, share=0.7):
         rng = self.rng
@@ -164,10 +165,48 @@ class Traffic:
             rows = Guarded.holding(device, logits, shift, pad).view
             got = device.get(sampler.step(rows, **{k: device.put(v) for k, v in arrays.items()}))
             for name, ours, theirs in zip(expected._fields, got, expected, strict=True):
-                if name == "top_log_probs" and self.mode == "processed" and device is CPU:
-                    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-4)
-                    theirs[:] = ours  # For the other device to match.
-                assert_same(ours, theirs, describe)
+                self.compare(device, name, ours, theirs, describe)
+
+    def compare(self, device, name, ours, theirs, describe):
+        if name == "top_log_probs" and self.mode == "processed" and device is CPU:
+            np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-4)
+            theirs[:] = ours  # For the other device to match.
+        assert_same(ours, theirs, describe)
+
+    def verify(self, logits, n):
+        """The oracle steps through each path, and pads it with steps that read nothing."""
+        rng, slots, masks = self.rng, self.batch(self.slots), self.bitmask()
+        batch, chains, flat = len(slots), *(rng.random(2) < 0.4)
+        rows = rng.integers(len(logits), size=(batch, n + 1))
+        mask_rows = rng.choice([0, 2, 2, 2, 3, *[4] * 20], rows.shape)
+        drafts, parents = random_trees(rng, batch, n, self.common[:3], chains)
+        best = logits.astype(np.float32).argmax(1)[np.take_along_axis(rows, parents, 1)]
+        drafts = np.where((drafts >= 0) & (rng.random(drafts.shape) < 0.7), best, drafts)
+        node, steps, nodes, everyone = np.zeros(batch, int), [], [], np.arange(batch)
+        for _ in range(n + 1):
+            read = np.where(node >= 0, rows[everyone, node], -1)
+            asked = read >= 0
+            steps.append(self.oracle.step(logits, slots, read, masks, mask_rows[everyone, node]))
+            for b in everyone[asked & (read < 0)]:  # No path may reach a row too close to call.
+                drafts[b, parents[b] == parents[b, node[b] - 1]] = -1
+                slots[b] = slots[b] if node[b] else -1
+            nodes.append(np.where(steps[-1].tokens >= 0, node, -1).astype(np.int32))
+            node = children(drafts, parents, node, steps[-1].tokens)
+        fields = [np.stack(each, 1) for each in (*zip(*steps, strict=True), nodes)]
+        counts = (fields[0] >= 0).sum(1, dtype=np.int32)
+        expected = ngramops.Steps(*fields[:-1], counts, fields[-1])
+        self.accepted += np.maximum(counts - 1, 0).sum()
+
+        held, first_rows = flat_rows(drafts) if flat else (np.ones(rows.shape, bool), None)
+        arrays = dict(parents=None if chains else parents, first_rows=first_rows)
+        arrays["bitmask"], given = masks[mask_rows[held]], logits[rows[held] if flat else rows]
+        for device, sampler in self.samplers.items():
+            got = device.run(sampler.verify, given, drafts, slots, **arrays)
+            for name, ours, theirs in zip(expected._fields, got, expected, strict=True):
+                theirs = theirs[:, -1] if name == "finished" else theirs
+                if name in ("stops", "excess"):
+                    theirs[slots < 0] = -1 if name == "stops" else 0
+                self.compare(device, name, ours, theirs, f"{device.name}, {name}")
 
     def check_state(self):
         for device, sampler in self.samplers.items():
@@ -180,4 +219,10 @@ class Traffic:
             if step % 4 == 2:
                 self.append()
             self.step(make_logits(), **layout)
+        self.check_state()
+
+    def speculate(self, steps, make_logits, n):
+        for _ in range(steps):
+            self.churn()
+            self.verify(make_logits(), n)
         self.check_state()

@@ -1,6 +1,7 @@
 // The whole library. dlpack.h is apart, because it needs DLPack's own header.
 #pragma once
 
+#include "ngramops/drafts.h"
 #include "ngramops/embedding.h"
 #include "ngramops/masking.h"
 #include "ngramops/sampling.h"

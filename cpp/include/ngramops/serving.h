@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "ngramops/sampling.h"
+#include "ngramops/drafts.h"
 #include "ngramops/state.h"
 #include "ngramops/text.h"
 
@@ -107,8 +107,23 @@ struct Step {
   TensorView excess{};
 };
 
+/// Request `b` is in `slots[b]`. The masks of its rows lie as those do, from `bitmask_rows[b]` on:
+/// by default, from the index of its first row. A negative one bans nothing.
+struct VerifyInputs {
+  Drafts drafts{};
+  Slots slots{};
+  std::optional<ConstTensorView> bitmask{}, bitmask_rows{};
+};
+
+/// The steps' arrays, but for `finished`, are contiguous, and have an axis of `n + 1` after the
+/// batch. Past a request's count they hold what a step gives for a row that it does not read.
+struct Steps {
+  Step steps{};
+  TensorView counts{}, nodes{};  ///< As in Verified.
+};
+
 /// Every member is ordered on its stream, and waits for nothing. Any thread may call them, but the
-/// work of two calls must not run at once. A graph may capture `step` and `append`.
+/// work of two calls must not run at once. A graph may capture `step`, `verify` and `append`.
 class Sampler {
  public:
   /// Clears the arrays.
@@ -124,6 +139,9 @@ class Sampler {
 
   /// Edits each live row's logits as its request asks, draws a token, and appends it.
   void step(const StepInputs& inputs, const Step& out, const Context& context = {});
+
+  /// Takes a step for each row on the path of `verify_draft`, until the request finishes.
+  void verify(const VerifyInputs& inputs, const Steps& out, const Context& context = {});
 
   /// Records the caller's tokens, `[batch]` or `[batch, n]`, as `step` records its own. Negative
   /// ones are skipped.

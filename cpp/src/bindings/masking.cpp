@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/history.h"
+#include "ngramops/drafts.h"
 
 namespace ngramops::python {
 namespace {
@@ -134,6 +135,17 @@ void bind_masking(nb::module_& module) {
     const auto ends = call.read<TensorView>("out.ends");
     call.run(find_phrases, with.trie, with.history, with.groups, since, ends,
              call.read<TensorView>("out.phrases"));
+  });
+  define(module, "propose_tree", [](Call& call) {
+    const History history = read_history(call);
+    TreeOptions options;
+    call.read("count", options.count);
+    call.read("max_n", options.max_n);
+    call.read("min_n", options.min_n);
+    call.read("end_token", options.end_token);
+    call.read("fill", options.fill);
+    const Tree out{call.read<TensorView>("out.drafts"), call.read<TensorView>("out.parents")};
+    call.run(propose_tree, history, options, out);
   });
   define(module, "propose_draft", [](Call& call) {
     const History history = read_history(call);

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "bindings/call.h"
+#include "bindings/drafts.h"
 #include "ngramops/top_p.h"
 #include "sampling/state/fields.h"
 
@@ -68,6 +68,14 @@ void bind_logits(nb::module_& module) {
     const auto log_probs = call.read<TensorView>("out.log_probs");
     call.run(sample_with_log_probs, logits, params, randomness, tokens, log_probs,
              call.read<TensorView>("out.kept_log_probs"));
+  });
+  define(module, "verify_draft", [](Call& call) {
+    const Drafts drafts = read_drafts(call);
+    const SamplingParams params = read_params(call);
+    const Randomness randomness = read_randomness(call);
+    const Verified out{call.read<TensorView>("out.tokens"), call.read<TensorView>("out.counts"),
+                       call.read<TensorView>("out.nodes")};
+    call.run(verify_draft, drafts, params, randomness, out);
   });
   define(module, "filter_logits", [](Call& call) {
     const auto logits = call.read<ConstTensorView>("logits");

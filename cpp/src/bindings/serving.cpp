@@ -1,4 +1,4 @@
-#include "bindings/call.h"
+#include "bindings/drafts.h"
 #include "serving/batch_ops.h"
 
 namespace ngramops::python {
@@ -157,6 +157,19 @@ void remove_request(Call& call) {
   call.run([&](const Context& context) { sampler.remove(slot, context); });
 }
 
+Step read_step(Call& call) {
+  Step out;
+  call.read("out.tokens", out.tokens);
+  call.read("out.finished", out.finished);
+  call.read("out.log_probs", out.log_probs);
+  call.read("out.ranks", out.ranks);
+  call.read("out.top_tokens", out.top_tokens);
+  call.read("out.top_log_probs", out.top_log_probs);
+  call.read("out.stops", out.stops);
+  call.read("out.excess", out.excess);
+  return out;
+}
+
 void step(Call& call) {
   const SamplerArrays arrays = read_arrays(call);
   StepInputs inputs;
@@ -168,16 +181,20 @@ void step(Call& call) {
   const LogprobsMode mode = read_mode(call);
   call.read("bitmask", inputs.bitmask);
   call.read("bitmask_rows", inputs.bitmask_rows);
-  Step out;
-  call.read("out.tokens", out.tokens);
-  call.read("out.finished", out.finished);
-  call.read("out.log_probs", out.log_probs);
-  call.read("out.ranks", out.ranks);
-  call.read("out.top_tokens", out.top_tokens);
-  call.read("out.top_log_probs", out.top_log_probs);
-  call.read("out.stops", out.stops);
-  call.read("out.excess", out.excess);
-  call.run(detail::step_sampler, arrays, vocab_size, max_logprobs, mode, inputs, out);
+  call.run(detail::step_sampler, arrays, vocab_size, max_logprobs, mode, inputs, read_step(call));
+}
+
+void verify(Call& call) {
+  const SamplerArrays arrays = read_arrays(call);
+  VerifyInputs inputs{read_drafts(call), call.read<Slots>("slots")};
+  const auto max_logprobs = call.read<int64_t>("max_logprobs");
+  const auto vocab_size = call.read<int64_t>("vocab_size");
+  const LogprobsMode mode = read_mode(call);
+  call.read("bitmask", inputs.bitmask);
+  call.read("bitmask_rows", inputs.bitmask_rows);
+  const Steps out{read_step(call), call.read<TensorView>("out.counts"),
+                  call.read<TensorView>("out.nodes")};
+  call.run(detail::verify_in_sampler, arrays, vocab_size, max_logprobs, mode, inputs, out);
 }
 
 void append(Call& call) {
@@ -202,6 +219,7 @@ void bind_serving(nb::module_& module) {
   define(module, "fork_request", fork_request, "Sampler.fork");
   define(module, "remove_request", remove_request, "Sampler.remove");
   define(module, "step_sampler", step, "Sampler.step");
+  define(module, "verify_in_sampler", verify, "Sampler.verify");
   define(module, "append_to_sampler", append, "Sampler.append");
 }
 

@@ -23,8 +23,10 @@
 // For templates over a team, of which a CUDA file instantiates only the device form.
 #ifdef __CUDACC__
 #define NGRAMOPS_TEAM __device__ __forceinline__
+#define NGRAMOPS_TEAM_SHARED __shared__
 #else
 #define NGRAMOPS_TEAM inline
+#define NGRAMOPS_TEAM_SHARED
 #endif
 
 #ifdef __CUDA_ARCH__

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/gpu/runtime.h"
+#include "masking/draft_tree.h"
 #include "masking/dry.h"
 #include "masking/history_rules.h"
 #include "masking/phrase_rules.h"

@@ -58,5 +58,6 @@ template void run_cpu(const EditArgs<BanStrings>&);
 template void run_cpu(const QueryArgs<FindPhrases>&);
 template void run_cpu(const QueryArgs<FindStrings>&);
 template void run_cpu(const QueryArgs<ProposeDraft>&);
+template void run_cpu(const QueryArgs<ProposeTree>&);
 
 }  // namespace ngramops::detail

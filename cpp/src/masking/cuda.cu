@@ -18,7 +18,8 @@ __device__ RowHistory open_row(const RowArgs<Op>& args, int64_t b) {
   // The scan cannot start before the last token has shown that there is no padding.
   constexpr int kTokensALine = 32;
   const int32_t at = row.length - 1 - kTokensALine * static_cast<int32_t>(threadIdx.x);
-  if (at >= 0 && (threadIdx.x == 0 || std::is_same_v<Op, ProposeDraft>))
+  if (at >= 0 &&
+      (threadIdx.x == 0 || std::is_same_v<Op, ProposeDraft> || std::is_same_v<Op, ProposeTree>))
     prefetch(row.tokens.from(at).data);
   if (!args.reads_arrays) pdl_wait_and_trigger();
   return row;
@@ -77,6 +78,7 @@ template void run_cuda(const EditArgs<BanStrings>&, Stream);
 template void run_cuda(const QueryArgs<FindPhrases>&, Stream);
 template void run_cuda(const QueryArgs<FindStrings>&, Stream);
 template void run_cuda(const QueryArgs<ProposeDraft>&, Stream);
+template void run_cuda(const QueryArgs<ProposeTree>&, Stream);
 
 template void run_cuda(const ValueCheck<RowArgs<FillSuccessors>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<KeepSuccessors>>&, Stream);
@@ -88,5 +90,6 @@ template void run_cuda(const ValueCheck<RowArgs<BanStrings>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<FindPhrases>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<FindStrings>>&, Stream);
 template void run_cuda(const ValueCheck<RowArgs<ProposeDraft>>&, Stream);
+template void run_cuda(const ValueCheck<RowArgs<ProposeTree>>&, Stream);
 
 }  // namespace ngramops::detail

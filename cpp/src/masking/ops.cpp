@@ -2,6 +2,7 @@
 #include "masking/args.h"
 #include "masking/bitmask.h"
 #include "masking/text/tables.h"
+#include "ngramops/drafts.h"
 
 namespace ngramops {
 
@@ -200,6 +201,23 @@ void propose_draft(const History& history, const DraftOptions& options, const Te
                           .latest = options.latest,
                           .end_token = as_token(options.end_token.value_or(-1)),
                           .out = as_matrix(out)});
+}
+
+void propose_tree(const History& history, const TreeOptions& options, const Tree& out,
+                  const Context& context) {
+  HistoryCall call("propose_tree", history, context);
+  call.require_range("count", options.count, 0, Drafts::kMaxCount);
+  call.require_range("min_n", options.min_n, 1, TreeOptions::kMaxN);
+  call.require_range("max_n", options.max_n, options.min_n, TreeOptions::kMaxN);
+  if (options.end_token) call.require_range("end_token", *options.end_token, 0);
+  call.output("out.drafts", out.drafts, kIndexTypes, {"batch", options.count});
+  call.output("out.parents", out.parents, kIndexTypes, {"batch", options.count});
+  call.query(ProposeTree{.max_n = static_cast<int32_t>(options.max_n),
+                         .min_n = static_cast<int32_t>(options.min_n),
+                         .fill = options.fill,
+                         .end_token = as_token(options.end_token.value_or(-1)),
+                         .drafts = as_matrix(out.drafts),
+                         .parents = as_matrix(out.parents)});
 }
 
 }  // namespace ngramops

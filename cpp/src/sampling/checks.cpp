@@ -65,6 +65,14 @@ Matrix check_token_rows(Checker& check, const char* name, const ConstTensorView&
   return as_matrix(tokens);
 }
 
+FilterArgs check_filters(Checker& check, const SamplingParams& params) {
+  return {check.per_row("temperature", params.temperature, 0, FilterArgs::kMaxTemperature),
+          check.per_row("top_p", params.top_p, 0, 1), check.per_row("min_p", params.min_p, 0, 1),
+          check.per_row("top_k", params.top_k),
+          check.per_row("top_n_sigma", params.top_n_sigma, FilterArgs::kMinSigmas,
+                        FilterArgs::kMaxSigmas)};
+}
+
 RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args) {
   RandomView view{.seeded = !randomness.uniform, .substream = randomness.substream};
   if (randomness.uniform) view.uniform = check.per_row("uniform", *randomness.uniform, 0, 1);

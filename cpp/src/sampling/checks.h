@@ -17,6 +17,8 @@ Matrix check_token_rows(Checker& check, const char* name, const ConstTensorView&
 /// From the operating system, so that forked children do not repeat each other.
 int64_t fresh_seed(const Checker& check);
 
+FilterArgs check_filters(Checker& check, const SamplingParams& params);
+
 /// `args` has the filters already.
 RandomView check_randomness(Checker& check, const Randomness& randomness, const SampleArgs& args);
 

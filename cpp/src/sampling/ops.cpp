@@ -10,14 +10,9 @@ namespace {
 
 SampleArgs check_logits(Checker& check, Goal goal, const ConstTensorView& logits,
                         const SamplingParams& params) {
-  return {
-      .in = check_scores(check, "logits", logits),
-      .goal = goal,
-      .filters = {check.per_row("temperature", params.temperature, 0, FilterArgs::kMaxTemperature),
-                  check.per_row("top_p", params.top_p, 0, 1),
-                  check.per_row("min_p", params.min_p, 0, 1), check.per_row("top_k", params.top_k),
-                  check.per_row("top_n_sigma", params.top_n_sigma, FilterArgs::kMinSigmas,
-                                FilterArgs::kMaxSigmas)}};
+  return {.in = check_scores(check, "logits", logits),
+          .goal = goal,
+          .filters = check_filters(check, params)};
 }
 
 }  // namespace

@@ -66,6 +66,12 @@ struct RowParams {
 
   NGRAMOPS_HOST_DEVICE bool is_greedy() const { return top_k == 1; }
 
+  NGRAMOPS_HOST_DEVICE RowParams for_kept_set() const {
+    RowParams filter = *this;
+    filter.goal = Goal::kKeptSet;
+    return filter;
+  }
+
   /// Keeps no more tokens than that, unless it is 0.
   NGRAMOPS_HOST_DEVICE void limit_top_k(int32_t count) {
     if (count > 0 && (top_k == 0 || count < top_k)) top_k = count;

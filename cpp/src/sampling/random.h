@@ -24,9 +24,14 @@ NGRAMOPS_HOST_DEVICE uint32_t philox(uint64_t seed, uint64_t offset, uint32_t ro
   return a;
 }
 
+/// Above 0, and up to 1.
+NGRAMOPS_HOST_DEVICE Fraction fraction_of_word(uint32_t word) {
+  return {(word + uint64_t{1}) << 31};
+}
+
 NGRAMOPS_HOST_DEVICE Fraction seeded_draw(uint64_t seed, uint64_t offset, uint32_t row,
                                           uint32_t substream) {
-  return {(philox(seed, offset, row, substream) + uint64_t{1}) << 31};
+  return fraction_of_word(philox(seed, offset, row, substream));
 }
 
 struct RandomView {

@@ -4,8 +4,9 @@
 
 #include "core/checks/value_checks.h"
 #include "sampling/checks.h"
-#include "serving/step.h"
+#include "sampling/drafts/args.h"
 #include "serving/updates.h"
+#include "serving/verify.h"
 
 namespace ngramops::detail {
 namespace {
@@ -22,6 +23,21 @@ BatchSlots check_slots(Checker& check, const SamplerView& view, const Slots& slo
   }
   checked.uses = uses.data();
   return checked;
+}
+
+/// Checks an output of `[batch, n + 1]`, or with `top` after them, and joins those two axes.
+TensorView check_by_depth(Checker& check, const char* name, const TensorView& view, TypeSet types,
+                          bool has_top = false) {
+  const Shape shape{"batch", "n + 1"};
+  check.output(name, view, types, has_top ? shape.then("top") : shape);
+  TensorView joined = view;
+  joined.ndim = view.ndim - 1, joined.shape[0] *= view.shape[1];
+  joined.shape[1] = view.shape[2], joined.strides[1] = 1;
+  if (view.shape[1] == 1 || view.size() == 0) return joined;
+  if (view.shape[0] > 1 && view.strides[0] != view.shape[1] * view.strides[1])
+    check.fail(name, " must be contiguous");
+  joined.strides[0] = view.strides[1];
+  return joined;
 }
 
 }  // namespace
@@ -92,6 +108,51 @@ void step_sampler(const SamplerArrays& arrays, int64_t vocab_size, int64_t max_l
   args.excess = check.index_output("out.excess", out.excess, "batch");
   args.log = check.fault_log();
   check_values(check, args.slots.batch, args);
+  const std::lock_guard lock(mutex_of(arrays));
+  if (args.slots.batch > 0) dispatch(check, args);
+}
+
+void verify_in_sampler(const SamplerArrays& arrays, int64_t vocab_size, int64_t max_logprobs,
+                       LogprobsMode mode, const VerifyInputs& inputs, const Steps& out,
+                       const Context& context) {
+  Checker check("Sampler.verify", context);
+  SamplerVerifyArgs args{{.view = check_sampler_arrays(check, arrays, vocab_size),
+                          .processed = mode == LogprobsMode::kProcessed},
+                         check_drafts(check, inputs.drafts, out.counts, out.nodes, vocab_size)};
+  args.logits = args.drafts.logits;
+  std::vector<uint8_t> uses;
+  args.slots = check_slots(check, args.view, inputs.slots, uses);
+  if (inputs.bitmask) {
+    const int64_t rows =
+        args.drafts.is_flat ? args.logits.rows : args.slots.batch * args.logits.rows;
+    check.input("bitmask", *inputs.bitmask, {DType::kInt32, DType::kUInt32}, {"masks", "words"});
+    if (!inputs.bitmask_rows && check.size("masks") < rows) {
+      check.fail("without bitmask_rows, bitmask must have a mask for each of the ", rows,
+                 " rows of logits, got ", check.size("masks"));
+    }
+    args.bitmask = {as_matrix(*inputs.bitmask),
+                    inputs.bitmask_rows
+                        ? check.index_input("bitmask_rows", *inputs.bitmask_rows, "batch")
+                        : args.drafts.first_rows};
+  } else if (inputs.bitmask_rows) {
+    check.fail("bitmask_rows needs a bitmask");
+  }
+
+  const Step& steps = out.steps;
+  check.bind("top", max_logprobs, "max_logprobs");
+  args.tokens = as_ints(check_by_depth(check, "out.tokens", steps.tokens, kIndexTypes));
+  check.output("out.finished", steps.finished, DType::kUInt8, {"batch"});
+  args.finished_by_request = as_ints(steps.finished);
+  args.scores = {
+      as_matrix(check_by_depth(check, "out.log_probs", steps.log_probs, DType::kFloat32)),
+      as_matrix(check_by_depth(check, "out.ranks", steps.ranks, kIndexTypes)),
+      as_matrix(check_by_depth(check, "out.top_tokens", steps.top_tokens, kIndexTypes, true)),
+      as_matrix(
+          check_by_depth(check, "out.top_log_probs", steps.top_log_probs, DType::kFloat32, true))};
+  args.stops = as_ints(check_by_depth(check, "out.stops", steps.stops, kIndexTypes));
+  args.excess = as_ints(check_by_depth(check, "out.excess", steps.excess, kIndexTypes));
+  args.log = check.fault_log();
+  check_values(check, args.slots.batch, args, 20.0 + args.drafts.size());
   const std::lock_guard lock(mutex_of(arrays));
   if (args.slots.batch > 0) dispatch(check, args);
 }

@@ -21,6 +21,10 @@ void step_sampler(const SamplerArrays& arrays, int64_t vocab_size, int64_t max_l
                   LogprobsMode mode, const StepInputs& inputs, const Step& out,
                   const Context& context);
 
+void verify_in_sampler(const SamplerArrays& arrays, int64_t vocab_size, int64_t max_logprobs,
+                       LogprobsMode mode, const VerifyInputs& inputs, const Steps& out,
+                       const Context& context);
+
 void append_to_sampler(const SamplerArrays& arrays, int64_t vocab_size,
                        const ConstTensorView& tokens, const Slots& slots, const Context& context);
 

@@ -17,13 +17,10 @@ NGRAMOPS_HOST_DEVICE bool is_forced(const SlotRecord& record, const RowEdits& ed
   return record.text.is_forced && (!edits.masked || edits.allowed.has(record.text.forced_token));
 }
 
-/// `Row` is a back end's edited row, with these members:
+/// `Row` is a back end's edited row. It has the members of CpuPasses, and these:
 ///
 ///   edits()                  its RowEdits
-///   pass(params)             one run of the sampling machine
-///   count_within(sigmas)     as `count_within_sigmas`
-///   values(), codec()        after a pass: as CpuValues, and the row's KeyCodec
-///   ban(position)            for any one thread: bans that token for this step
+///   ban(token)               for any one thread: bans the token for this step
 ///   end_bans(), free_ends()  the next pass sees those bans, or the end tokens
 template <class Row>
 NGRAMOPS_TEAM void reshape(Row& row, const SamplerView& view, const SlotRecord& record,
@@ -32,32 +29,30 @@ NGRAMOPS_TEAM void reshape(Row& row, const SamplerView& view, const SlotRecord& 
   if (controls.top_n_sigma > 0 && !params.is_greedy())
     params.limit_top_k(row.count_within(controls.top_n_sigma));
   if (params.is_greedy() || next_draw(record, 1).units > controls.xtc_probability.units) return;
-  RowParams filter = params;
-  filter.goal = Goal::kKeptSet;
-  const SampleResult kept = row.pass(filter);
+  const SampleResult kept = row.pass(params.for_kept_set());
   if (!kept.keeps_any) return;
-  exclude_top_choices(row.values(), row.codec(), kept, controls.xtc_threshold, params,
-                      [&](uint32_t position) { row.ban(position); });
+  exclude_top_choices(row.kept_tokens(kept, params), controls.xtc_threshold, params,
+                      [&](int32_t token) { row.ban(token); });
   row.end_bans();
 }
 
 /// The result's `last_kept` bounds the tokens that log-probabilities may list.
-template <class Row>
+/// `draw(row, params)` is a pass, or what takes its place.
+template <class Row, class Draw>
 NGRAMOPS_TEAM SampleResult draw_token(Row& row, const SamplerView& view, const SlotRecord& record,
-                                      const RowParams& given) {
+                                      const RowParams& given, const Draw& draw) {
   if (is_forced(record, row.edits())) return {.token = record.text.forced_token};
   RowParams params;
   SampleResult drawn;
   for (;; row.free_ends()) {
     params = given;
     if (record.request.reshapes) reshape(row, view, record, params);
-    drawn = row.pass(params);
+    drawn = draw(row, params);
     if (drawn.token >= 0 || drawn.value != -kInfinity || !row.edits().holds_ends) break;
   }
   const bool lists_kept =
       drawn.token >= 0 && params.goal == Goal::kTokenAndLogProbs && record.request.logprobs > 0;
-  params.goal = Goal::kKeptSet;
-  drawn.last_kept = lists_kept ? row.pass(params).last_kept : kMaxSortKey;
+  drawn.last_kept = lists_kept ? row.pass(params.for_kept_set()).last_kept : kMaxSortKey;
   return drawn;
 }
 

@@ -297,6 +297,12 @@ void Sampler::step(const StepInputs& inputs, const Step& out, const Context& con
                inputs, out, context);
 }
 
+void Sampler::verify(const VerifyInputs& inputs, const Steps& out, const Context& context) {
+  const SamplerOptions& options = state_->options;
+  verify_in_sampler(state_->arrays, options.vocab_size, options.max_logprobs, options.logprobs_mode,
+                    inputs, out, context);
+}
+
 void Sampler::append(const ConstTensorView& tokens, const Slots& slots, const Context& context) {
   append_to_sampler(state_->arrays, state_->options.vocab_size, tokens, slots, context);
 }

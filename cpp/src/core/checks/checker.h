@@ -146,7 +146,7 @@ class Checker {
     Footprint footprint;
     bool written;
   };
-  static constexpr int kMaxBindings = 12;
+  static constexpr int kMaxBindings = 16;
   static constexpr int kMaxArguments = 32;
   static constexpr int kMaxInUse = 2;
 

@@ -10,8 +10,12 @@ struct CpuValues {
   const float* values;
   uint32_t width;
 
-  /// Calls `visit(value, position)` for this thread's elements that reach `least`, and for others.
-  /// Those may be -inf, at positions outside the row.
+  /// Of the threads.
+  static constexpr int size() { return 1; }
+  static constexpr int rank() { return 0; }
+
+  /// Calls `visit(value, token)` for this thread's elements that reach `least`, and for others.
+  /// Those may be -inf, and outside the row.
   template <class Visit>
   NGRAMOPS_HOST_DEVICE void for_each(float /*least*/, const Visit& visit) const {
     for (int64_t i = 0; i < width; ++i) visit(values[i], static_cast<uint32_t>(i));

@@ -1,13 +1,11 @@
 // A row that has edits is widened into scratch memory, edited there, and then sampled as any other.
-#include "serving/step.h"
-
 #include <optional>
 
 #include "core/cpu/thread_pool.h"
-#include "sampling/cpu/sample.h"
+#include "sampling/cpu/row_passes.h"
 #include "sampling/scores/cpu.h"
 #include "selection/cpu/row_simd.h"
-#include "selection/cpu/row_values.h"
+#include "serving/verify.h"
 
 namespace ngramops::detail {
 namespace {
@@ -35,62 +33,84 @@ const float* edit_row(const void* logits, DType dtype, int64_t width, const RowE
 }
 
 /// Serves rows one after another, on one thread.
-class RowStepper {
+class RowStepper : public CpuPasses {
  public:
   explicit RowStepper(const SamplerStepArgs& args) : args_(args) {}
 
   void step(int64_t b) {
     const int64_t logits_row = args_.logits_rows[b];
-    if ((slot_ = args_.slots[b]) < 0 || args_.fault<SerialTeam>(b))
-      return args_.store_idle<SerialTeam>(b, 0);
-    record_ = args_.view.records[slot_];
+    open(args_.fault<SerialTeam>(b) ? -1 : args_.slots[b]);
     if (!record_.is_live() || logits_row < 0)
       return args_.store_idle<SerialTeam>(b, record_.progress.finished, record_.text);
-
-    logits_ = args_.logits.row<char>(logits_row * dtype_size(args_.logits.dtype));
-    edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, args_.bitmask.rows[b]);
-    edit();
     RowParams params = args_.params_of(record_);
     params.u = next_draw(record_);
-    const SampleResult drawn = draw_token(*this, args_.view, record_, params);
-    if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
-    args_.commit<SerialTeam>(b, slot_, record_, drawn.token);
+    serve(b, args_.logits.row<char>(logits_row * dtype_size(args_.logits.dtype)),
+          args_.bitmask.rows[b], params, {});
+  }
+
+  void verify(const SamplerVerifyArgs& args, int64_t b) {
+    const DraftView& drafts = args.drafts;
+    int32_t depth = 0, node = drafts.is_padding(b) ? -1 : 0;
+    for (open(args.fault<SerialTeam>(b) ? -1 : args.slots[b]); node >= 0 && record_.is_live();
+         open(slot_)) {
+      RowParams params;
+      const Proposal proposal = args.prepare(b, node, record_, params);
+      const int32_t token = serve(args.output_row(b, depth), drafts.logits_of(b, node),
+                                  args.mask_row(b, node), params, proposal);
+      if (token >= 0) drafts.nodes.ids(b).set(depth++, node);
+      node = drafts.child<SerialTeam>(b, node, token);
+    }
+    args.end_path<SerialTeam>(b, depth, record_.progress.finished, record_.text);
   }
 
   // For `draw_token`.
   const RowEdits& edits() const { return edits_; }
-  SampleResult pass(const RowParams& params) { return sample_row(*edited_row_, edited_, params); }
-  int32_t count_within(float sigmas) { return count_within_sigmas(*edited_row_, edited_, sigmas); }
-  CpuValues values() const { return {edited_row_->values(), edited_row_->width()}; }
-  KeyCodec<float> codec() const { return edited_row_->codec(); }
-  void ban(uint32_t position) { ban_token<SerialTeam>(args_.view, slot_, position); }
+  void ban(int32_t token) { ban_token<SerialTeam>(args_.view, slot_, token); }
   void end_bans() {
     record_.progress.has_passing_bans = true, edits_.read_planes(args_.view), edit();
   }
   void free_ends() { edits_.holds_ends = false, edit(); }
 
  private:
+  void open(int64_t slot) {
+    record_ = (slot_ = slot) < 0 ? SlotRecord{} : args_.view.records[slot];
+  }
+
+  /// Draws the slot's next token, records it, and stores its results in row `b`.
+  int32_t serve(int64_t b, const void* raw, int64_t mask_row, const RowParams& params,
+                const Proposal& proposal) {
+    raw_ = raw, edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, mask_row);
+    edit();
+    const SampleResult drawn =
+        draw_token(*this, args_.view, record_, params, [&](RowStepper& self, const RowParams& own) {
+          return draw_with_proposal(self, own, proposal);
+        });
+    if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
+    args_.commit<SerialTeam>(b, slot_, record_, drawn.token);
+    return drawn.token;
+  }
+
   CpuRow& row_for(DType dtype) {
-    std::optional<CpuRow>& row = rows_[dtype == DType::kFloat32];
-    return row ? *row : row.emplace(args_.logits.width, dtype);
+    std::optional<CpuRow>& own = rows_[dtype == DType::kFloat32];
+    return own ? *own : own.emplace(args_.logits.width, dtype);
   }
 
   void edit() {
-    const Matrix& logits = args_.logits;
-    edited_ = edits_.any() ? edit_row(logits_, logits.dtype, logits.width, edits_) : logits_;
-    edited_row_ = &row_for(edits_.any() ? DType::kFloat32 : logits.dtype);
+    const DType dtype = args_.logits.dtype;
+    logits = edits_.any() ? edit_row(raw_, dtype, args_.logits.width, edits_) : raw_;
+    row = &row_for(edits_.any() ? DType::kFloat32 : dtype);
   }
 
   void score(int64_t b, const SampleResult& drawn) {
     const int top = record_.request.logprobs;
     if (args_.processed && is_forced(record_, edits_))
       return args_.scores.store_certain<SerialTeam>(b, drawn.token, top);
-    CpuRow& row = args_.processed ? *edited_row_ : row_for(args_.logits.dtype);
-    const Softmax softmax = args_.processed ? drawn.kept : weigh_row(row, logits_, 1);
+    CpuRow& scored = args_.processed ? *row : row_for(args_.logits.dtype);
+    const Softmax softmax = args_.processed ? drawn.kept : weigh_row(scored, raw_, 1);
     if (!softmax.has_tokens()) return args_.scores.store_nothing<SerialTeam>(b, softmax.best);
-    store_top_tokens(row, softmax, top, args_.scores, b,
+    store_top_tokens(scored, softmax, top, args_.scores, b,
                      args_.processed ? drawn.last_kept : kMaxSortKey);
-    store_score(row, softmax, drawn.token, args_.scores, b);
+    store_score(scored, softmax, drawn.token, args_.scores, b);
   }
 
   const SamplerStepArgs& args_;
@@ -98,8 +118,7 @@ class RowStepper {
   int64_t slot_ = 0;
   SlotRecord record_{};
   RowEdits edits_{};
-  const void *logits_ = nullptr, *edited_ = nullptr;
-  CpuRow* edited_row_ = nullptr;
+  const void* raw_ = nullptr;
 };
 
 }  // namespace
@@ -108,6 +127,13 @@ void run_cpu(const SamplerStepArgs& args) {
   parallel_for(args.slots.batch, 1000 + args.logits.width / 2.0, [&](int64_t begin, int64_t end) {
     RowStepper stepper(args);
     for (int64_t b = begin; b < end; ++b) stepper.step(b);
+  });
+}
+
+void run_cpu(const SamplerVerifyArgs& args) {
+  parallel_for(args.slots.batch, 1000.0 + args.logits.width, [&](int64_t begin, int64_t end) {
+    RowStepper stepper(args);
+    for (int64_t b = begin; b < end; ++b) stepper.verify(args, b);
   });
 }
 

@@ -126,7 +126,7 @@ struct EditedRow : ContiguousRow<T> {
     NGRAMOPS_NO_UNROLL
     for (int32_t i = thread(); i < edits.count; i += threads()) {
       const RowEdits::Entry entry = edits.entry(i);
-      sink(edits.value(i, entry, unless_banned(entry.count.token)), entry.count.token + begin);
+      sink(edits.value(i, entry, unless_banned(entry.count.token)), entry.count.token);
     }
   }
 

@@ -10,7 +10,7 @@
 //   scan_edits(use)                 the first pass: `use(value)` for each of this thread's edits.
 //                                   It returns their maximum.
 //   for_each_edit(least, sink)      later: `sink(value, position)` for those that reach `least`
-//   read_edits(sink)                at any time: the same for all
+//   read_edits(sink)                at any time: `sink(value, token)` for all
 //   equal_edits(span, value)        for a warp: as `Chunk::equal`, for its chunks from there
 #pragma once
 

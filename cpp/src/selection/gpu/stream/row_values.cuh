@@ -6,8 +6,12 @@
 
 namespace ngramops::detail {
 
-template <class Source>
+/// With `kScanned` the first pass is done, so its maxima tell which chunks to skip.
+template <class Source, bool kScanned = false>
 struct ClusterValues {
+  __device__ static int size() { return cuda::cluster_size() * kSelectThreads; }
+  __device__ static int rank() { return cuda::cluster_rank() * kSelectThreads + threadIdx.x; }
+
   template <class Visit>
   __device__ static void for_each(float least, const Visit& visit) {
     using ChunkT = Chunk<typename Source::Stored>;
@@ -15,11 +19,13 @@ struct ClusterValues {
     const ThreadSlice<Source> slice;
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < slice.steps(); ++step) {
+      if (kScanned && to_float(slice.chunk_max(step)) < least) continue;
       ChunkT chunk = slice.row.load(slice.first_of(step));
       NGRAMOPS_NO_UNROLL
       for (int p = 0; p < ChunkT::kPacks;
            ++p) {  // Each moves to the front, to keep the code short.
-        const uint32_t first = slice.first_of(step) + ChunkT::offset(p * ChunkT::kPerPack);
+        const uint32_t first =
+            slice.first_of(step) - slice.row.begin + ChunkT::offset(p * ChunkT::kPerPack);
         if (!(to_float(chunk.max(kPackWords)) < least)) {
 #pragma unroll
           for (int i = 0; i < ChunkT::kPerPack; ++i) visit(chunk[i], first + i);

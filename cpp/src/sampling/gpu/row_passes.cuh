@@ -1,0 +1,130 @@
+// A row that may be sampled several times in one kernel; cpu/row_passes.h describes the members.
+#pragma once
+
+#include "sampling/drafts/proposal.h"
+#include "sampling/gpu/sample_row.cuh"
+#include "sampling/sigmas.h"
+#include "selection/gpu/stream/row_values.cuh"
+
+namespace ngramops::detail {
+namespace {
+
+struct PassMemory {
+  const void* logits;
+  int32_t width;
+  SortKey only_match;  ///< If a thread of this block has found it.
+  SampleResult drawn;
+
+  __device__ static PassMemory& get() {
+    __shared__ PassMemory memory;
+    return memory;
+  }
+};
+
+/// With TopPFastPath::plan's odds.
+template <class Args>
+struct WithOdds : Args {
+  int redraw_odds_log2;
+};
+
+/// All the cluster's threads make each call. The row is PassMemory's.
+template <class Source, bool kOneBlockPerSm, class Launch>
+struct ClusterPasses {
+  using Row = ClusterRow<Source>;
+  using Stored = typename Source::Stored;
+  using Values = ClusterValues<Source, true>;
+
+  const Launch& launch;
+
+  __device__ static Source source(const void* logits, int64_t width) {
+    return {ContiguousRow<Stored>::of(static_cast<const Stored*>(logits), width)};
+  }
+
+  /// Readies the row for a pass, once the histogram is clear. A barrier must follow.
+  __device__ static void init(const Launch& launch) {
+    PassMemory& memory = PassMemory::get();
+    Row::init(source(memory.logits, memory.width), false, launch.grid);
+    if (threadIdx.x == 0) memory.only_match = kMaxSortKey;
+  }
+
+  /// Readies it for another. One thread calls `change`, once no block reads what it writes.
+  template <class Change>
+  __device__ static void restart(const Launch& launch, const Change& change) {
+    cluster_sync();
+    SelectionMemory::get().histogram.clear();
+    init(launch);
+    if (threadIdx.x == kWarpSize) change();
+    __syncthreads();
+  }
+
+  /// A pass with SampleMemory's parameters, which sets `drawn`. `meanwhile` is as for `scan`.
+  template <class Meanwhile>
+  __device__ __forceinline__ static void run(const Launch& launch, const Meanwhile& meanwhile) {
+    const SortKey sort_key = find_sort_key(launch, meanwhile);
+    if (threadIdx.x == 0) {
+      PassMemory::get().drawn =
+          SampleMemory::machine().result(Row(), SampleMemory::get().job.params, sort_key);
+    }
+    __syncthreads();
+  }
+
+  __device__ SampleResult pass(const RowParams& params) const {
+    __syncthreads();
+    if (threadIdx.x == 0) SampleMemory::get().job.params = params;
+    run_again(launch);
+    return PassMemory::get().drawn;
+  }
+
+  /// It must follow `init` or a pass.
+  __device__ __noinline__ static int32_t count_within(float sigmas) {
+    return count_within_sigmas(ClusterValues<Source>(), sigmas);
+  }
+
+  __device__ static KeptTokens<Values> kept_tokens(const SampleResult& kept,
+                                                   const RowParams& params) {
+    return {{}, kept, params};
+  }
+
+  __device__ static SampleResult judge(const SampleResult& kept, const RowParams& params,
+                                       const Proposal& proposal) {
+    return detail::judge(kept_tokens(kept, params), proposal);
+  }
+
+ private:
+  __device__ __noinline__ static void run_again(const Launch& launch) {
+    SampleMemory& memory = SampleMemory::get();
+    restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(); });
+    run(launch, [] {});
+  }
+
+  /// Gives every thread of the cluster the sort key that one of them has.
+  __device__ static SortKey share_only_match(SortKey own) {
+    SortKey& shared = PassMemory::get().only_match;
+    if (own != kMaxSortKey) shared = own;
+    cluster_sync();
+    load_from_blocks(cluster_size(), shared, [&](SortKey other) { own = min_of(own, other); });
+    return own;
+  }
+
+  /// Every thread gets the sort key that the machine ends on.
+  template <class Meanwhile>
+  __device__ __forceinline__ static SortKey find_sort_key(const Launch& launch,
+                                                          const Meanwhile& meanwhile) {
+    SampleMemory& memory = SampleMemory::get();
+    const FirstPassPlan plan{false, memory.plan.factor, memory.plan.top_k};
+    const auto top = Row::template scan<kOneBlockPerSm>(plan, meanwhile);
+    plan_tasks<Row>(memory.plan, top, launch.args.redraw_odds_log2);
+    __syncthreads();
+    const TopPFastPath::Route route = memory.fast_path.route();
+    if (route == TopPFastPath::Route::kSearch)
+      return memory.fast_path.search<Row>(memory.job.params);
+    if (route == TopPFastPath::Route::kOnlyMatch)
+      return share_only_match(memory.fast_path.find_only_match<Row>());
+    const SortKey sort_key = run_tasks<Row>();
+    const bool found = SampleMemory::machine().task() != Task::kOnlyMatch;
+    return found ? sort_key : share_only_match(find_only_match<Row>());
+  }
+};
+
+}  // namespace
+}  // namespace ngramops::detail
