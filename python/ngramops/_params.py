@@ -12,6 +12,8 @@ from ngramops._prepared import PickledAsArguments
 from ngramops._text import StringSet, as_bytes
 
 _OP = "SamplingParams"
+_FILTER_ORDERS = ("default", "min_p_first", "temperature_last")
+"""As FilterOrder has them."""
 
 
 class _FrozenDict(dict[int, float]):
@@ -95,11 +97,19 @@ def _strings(op: str, name: str, value: Any) -> Any:
     return tuple(bytes(item) if isinstance(item, bytearray) else item for item in value)
 
 
+def _order(op: str, name: str, value: Any) -> str:
+    if not isinstance(value, str) or value not in _FILTER_ORDERS:
+        raise ValueError(f"{op}: {name} must be one of {_FILTER_ORDERS}, got {value!r:.40}")
+    return value
+
+
 def _field(convert: Callable[[str, str, Any], Any], default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"convert": convert})
 
 
 def _for_binding(field: "dataclasses.Field[Any]", value: Any) -> Any:
+    if field.metadata["convert"] is _order:
+        return _FILTER_ORDERS.index(value)
     if field.metadata["convert"] is not _strings:
         return value
     return value._handle if isinstance(value, StringSet) else as_bytes(_OP, field.name, value)
@@ -148,6 +158,9 @@ class SamplingParams(PickledAsArguments):
         dry_allowed_length: The shortest repeat that it penalises.
         dry_window: If above 0, it sees only that many of the last tokens.
         dry_breakers: No repeat spans a token that holds one of these strings, or has no text.
+        filter_order: "min_p_first" puts min-p before top-k and top-p, as vLLM does. With
+            "temperature_last" the filters see a temperature of 1, as in llama.cpp.
+        bad_words_span_prompt: Whether a bad word may begin in the prompt, as in transformers.
     """
 
     temperature: float = _field(_real, 1.0)
@@ -178,6 +191,8 @@ class SamplingParams(PickledAsArguments):
     dry_allowed_length: int = _field(_integer, 2)
     dry_window: int = _field(_integer, 0)
     dry_breakers: str | Iterable[str | bytes] = _field(_strings, ("\n", ":", '"', "*"))
+    filter_order: str = _field(_order, "default")
+    bad_words_span_prompt: bool = _field(_flag, False)
 
     def __post_init__(self) -> None:
         values = self.__dict__

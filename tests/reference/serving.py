@@ -63,6 +63,8 @@ class ComposedSampler:
         self.banned, _ = string_set("banned_strings")
         self.stop_strings, self.stop_groups = string_set("stop")
         self.budgets = column("thinking_token_budget", np.int64, -1)
+        self.orders = column("filter_order", object)
+        self.spans_prompt = column("bad_words_span_prompt", bool)
         self.xtc = column("xtc_probability", np.float32)
         self.dry = {k: column(f"dry_{k}", np.float32) for k in ("multiplier", "base")}
         self.dry |= {k: column(f"dry_{k}", np.int64) for k in ("allowed_length", "window")}
@@ -139,7 +141,8 @@ class ComposedSampler:
             dry["multiplier"] *= np.array([p.dry_breakers == strings for p in self.catalog])[kinds]
             ngramops.penalize_repeats(x, self.tokens, breakers=breakers, **dry, **history)
         ngramops.ban_strings(x, self.banned, self.tokens, starts=starts, groups=kinds, **history)
-        ngramops.ban_phrases(x, self.trie, self.tokens, starts=starts, groups=kinds, **history)
+        oldest = np.where(self.spans_prompt[kinds], 0, starts)
+        ngramops.ban_phrases(x, self.trie, self.tokens, starts=oldest, groups=kinds, **history)
         ngramops.ban_repeats(x, self.tokens, n=self.ngram[kinds], **history)
         held = self.held[kinds] & (ends - starts < self.min_tokens[kinds])[:, None]
         x[held & ((x != -np.inf) & ~held).any(1, keepdims=True)] = -np.inf
@@ -150,21 +153,34 @@ class ComposedSampler:
                 x[b] = np.where(np.arange(self.vocab) == forced, 0, -np.inf)
         return x
 
-    def _exclude_top_choices(self, x, slots, filters):
-        """In place. Returns the rows that are too close to call."""
-        unsure = np.zeros(len(slots), bool)
-        for b in np.flatnonzero(self.xtc[self.kinds[slots]] > 0):
-            slot, params = slots[b], self.catalog[self.kinds[slots[b]]]
-            u = seeded_uniform(self.seeds[slot], self.lengths[slot], substream=1)
-            if u > self.xtc[self.kinds[slot]].item():
-                continue
-            own = {name: values[b : b + 1] for name, values in filters.items()}
-            kept = ngramops.filter_logits(x[b : b + 1], **own)[0]
-            dropped, unsure[b] = top_choices(kept, params.temperature, params.xtc_threshold)
-            if len(dropped):
-                x[b], x[b, dropped] = kept, -np.inf
-                for name, off in dict(top_k=0, top_p=1, min_p=0, top_n_sigma=0).items():
-                    filters[name][b] = off
+    def _reshape(self, x, slots, filters):
+        """Other orders and XTC, in place. Returns the rows that are too close to call."""
+        kinds, unsure = self.kinds[slots], np.zeros(len(slots), bool)
+        samples = (filters["temperature"] > 0) & (filters["top_p"] > 0)
+        off = dict(top_k=0, top_p=1, min_p=0, top_n_sigma=0)
+
+        def kept(rows, **changed):
+            own = {name: values[rows] for name, values in filters.items()}
+            return ngramops.filter_logits(x[rows], **own | changed)
+
+        def settle(rows, logits, names):
+            x[rows] = logits
+            for name in names:
+                filters[name][rows] = off[name]
+
+        first = samples & (self.orders[kinds] == "min_p_first") & (filters["top_p"] < 1)
+        settle(first, kept(first, top_p=1), off.keys() - {"top_p"})
+        last = samples & (self.orders[kinds] == "temperature_last")
+        settle(last, kept(last, temperature=1), off)
+        for b in np.flatnonzero(self.xtc[kinds] > 0):
+            params = self.catalog[kinds[b]]
+            u = seeded_uniform(self.seeds[slots[b]], self.lengths[slots[b]], substream=1)
+            if u <= self.xtc[kinds[b]].item():
+                (row,), temperature = kept([b]), 1 if last[b] else params.temperature
+                dropped, unsure[b] = top_choices(row, temperature, params.xtc_threshold)
+                if len(dropped):
+                    row[dropped] = -np.inf
+                    settle(b, row, off)
         return unsure
 
     def step(self, logits, slots, logits_rows, bitmask, bitmask_rows):
@@ -186,7 +202,7 @@ class ComposedSampler:
         masks = np.concatenate([allowed_by(bitmask, self.vocab), np.ones((1, self.vocab), bool)])
         x = self.edit(raw, own, masks[bitmask_rows[live]])
         filters = {name: values[self.kinds[own]] for name, values in self.filters.items()}
-        if (unsure := self._exclude_top_choices(x, own, filters)).any():
+        if (unsure := self._reshape(x, own, filters)).any():
             logits_rows[rows[unsure]] = -1
             return self.step(logits, slots, logits_rows, bitmask, bitmask_rows)
         draw = dict(seed=self.seeds[own], offset=self.lengths[own])

@@ -208,3 +208,19 @@ def test_a_prompt_may_come_in_any_form(device, form):
     server = Server(device)
     server.add(0, form([1, -200, 99]), form([2, 3]), repetition_penalty=2)
     assert (server.history(0), server.sampler.prompt_lengths[0]) == ([1, -200, 99, 2, 3], 3)
+
+
+@pytest.mark.parametrize(
+    ("order", "settings", "kept"),
+    [
+        ("default", dict(top_p=0.55, min_p=0.7), 2),
+        ("min_p_first", dict(top_p=0.55, min_p=0.7), 1),
+        ("default", dict(top_p=0.65, temperature=9), 3),
+        ("temperature_last", dict(top_p=0.65, temperature=9), 2),
+    ],
+)
+def test_the_order_of_filters(device, order, settings, kept):
+    server = Server(device, vocab=4, logprobs_mode="processed")
+    server.add(0, filter_order=order, logprobs=4, **settings)
+    step = server.step(np.log(np.float32([[0.4, 0.3, 0.2, 0.1]])))
+    assert (step.top_tokens >= 0).sum() == kept

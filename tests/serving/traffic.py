@@ -95,6 +95,8 @@ class Traffic:
             top_n_sigma=maybe(0.15, lambda: rng.choice([0.5, 1, 3])),
             xtc_probability=maybe(0.12, lambda: rng.choice([0.5, 1])),
             xtc_threshold=rng.choice([0.0937, 0.0937, 0.0113, 0, 0.31]),
+            filter_order=maybe(0.25, lambda: rng.choice(["min_p_first", "temperature_last"])),
+            bad_words_span_prompt=maybe(0.5, lambda: True),
             **(maybe(0.25, dry) or {}),
         )
 

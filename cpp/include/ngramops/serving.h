@@ -13,6 +13,13 @@
 
 namespace ngramops {
 
+/// Engines differ in the order of the same filters.
+enum class FilterOrder {
+  kDefault,          ///< Temperature, top-k, top-p, min-p and XTC, as in transformers.
+  kMinPFirst,        ///< Min-p comes before top-k and top-p, as in vLLM.
+  kTemperatureLast,  ///< The filters see a temperature of 1, as in llama.cpp.
+};
+
 /// One request's settings. Python calls it SamplingParams.
 struct RequestParams {
   float temperature = 1;
@@ -46,6 +53,9 @@ struct RequestParams {
   float dry_multiplier = 0, dry_base = 1.75f;
   int64_t dry_allowed_length = 2, dry_window = 0;
   std::vector<std::string> dry_breakers{"\n", ":", "\"", "*"};
+
+  FilterOrder filter_order = FilterOrder::kDefault;
+  bool bad_words_span_prompt = false;  ///< A bad word may begin in the prompt.
 
   /// Throws for a value that no sampler takes. `Sampler::add` checks this too.
   void check(const char* op = "SamplingParams") const;

@@ -81,6 +81,8 @@ RequestParams read_request(nb::tuple arguments) {
   call.read("dry_allowed_length", params.dry_allowed_length);
   call.read("dry_window", params.dry_window);
   params.dry_breakers = strings_of(call.take());
+  params.filter_order = static_cast<FilterOrder>(call.read<int>("filter_order"));
+  call.read("bad_words_span_prompt", params.bad_words_span_prompt);
   params.check();
   return params;
 }

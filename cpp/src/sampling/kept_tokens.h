@@ -23,6 +23,12 @@ struct KeptTokens {
     });
   }
 
+  NGRAMOPS_TEAM int32_t count() const {
+    uint64_t own = 0;
+    for_each([&](float, uint32_t) { ++own; });
+    return static_cast<int32_t>(Values::sum(own));
+  }
+
   Values values;
   Binning binning;
   float least;  ///< The value of the last of them.

@@ -72,6 +72,9 @@ struct RowParams {
     return filter;
   }
 
+  NGRAMOPS_HOST_DEVICE bool has_filters() const { return (top_k > 0) | cuts | (min_p > 0); }
+  NGRAMOPS_HOST_DEVICE void drop_top_p() { top_p = Fraction::of(1), cuts = false; }
+
   /// Keeps no more tokens than that, unless it is 0.
   NGRAMOPS_HOST_DEVICE void limit_top_k(int32_t count) {
     if (count > 0 && (top_k == 0 || count < top_k)) top_k = count;

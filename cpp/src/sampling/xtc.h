@@ -5,13 +5,12 @@
 
 namespace ngramops::detail {
 
-/// Calls `drop(token)` for each token that goes, and sets the parameters to keep the others once
-/// those are banned.
+/// Calls `drop(token)` for each token that goes, and returns their number.
 template <class Values, class Drop>
-NGRAMOPS_TEAM void exclude_top_choices(KeptTokens<Values> kept, Fraction threshold,
-                                       RowParams& params, const Drop& drop) {
-  uint64_t weight = 0, count = 0;
-  kept.for_each([&](float value, uint32_t) { weight += kept.binning.weight(value), ++count; });
+NGRAMOPS_TEAM int32_t exclude_top_choices(KeptTokens<Values> kept, Fraction threshold,
+                                          const Drop& drop) {
+  uint64_t weight = 0, dropped = 0;
+  kept.for_each([&](float value, uint32_t) { weight += kept.binning.weight(value); });
   const Weight bound = threshold.share_of(Values::sum(weight));
 
   const KeyCodec<float> codec(INT32_MAX, false);
@@ -19,17 +18,13 @@ NGRAMOPS_TEAM void exclude_top_choices(KeptTokens<Values> kept, Fraction thresho
   kept.for_each([&](float value, uint32_t token) {
     if (kept.binning.weight(value) >= bound) stays = max_of(stays, codec.encode(value, token));
   });
-  if ((stays = ~Values::min(~stays)) == 0) return;
+  if ((stays = ~Values::min(~stays)) == 0) return 0;
 
-  const uint64_t kept_count = Values::sum(count);
   kept.least = codec.value(stays), kept.last_token = codec.position(stays);
   kept.for_each([&](float, uint32_t token) {
-    if (token != kept.last_token) drop(token), --count;
+    if (token != kept.last_token) drop(token), ++dropped;
   });
-  const uint64_t left = Values::sum(count);
-  if (left == kept_count || (params.top_k == 0 && !params.cuts && params.min_p == 0)) return;
-  params.top_k = static_cast<int32_t>(left);
-  params.top_p = Fraction::of(1), params.cuts = false, params.min_p = 0;
+  return static_cast<int32_t>(Values::sum(dropped));
 }
 
 }  // namespace ngramops::detail

@@ -16,6 +16,7 @@ struct Controls {
   int32_t stop_bytes, breaker_bytes;
   int32_t banned_block;  ///< The shared block of its banned strings, or -1.
   int32_t vocabulary_size;
+  bool min_p_first, temperature_last;  ///< Only where that order matters.
 };
 
 /// RequestLists::controls: those, and then their lists. Over a null base it only measures.

@@ -17,7 +17,8 @@ NGRAMOPS_HOST_DEVICE bool is_forced(const SlotRecord& record, const RowEdits& ed
   return record.text.is_forced && (!edits.masked || edits.allowed.has(record.text.forced_token));
 }
 
-/// `Row` is a back end's edited row. It has the members of CpuPasses, and these:
+/// Turns the filters that the machine lacks into bans and a top-k, since each keeps the first few
+/// tokens. `Row` is a back end's edited row. It has the members of CpuPasses, and these:
 ///
 ///   edits()                  its RowEdits
 ///   ban(token)               for any one thread: bans the token for this step
@@ -28,12 +29,28 @@ NGRAMOPS_TEAM void reshape(Row& row, const SamplerView& view, const SlotRecord& 
   const Controls& controls = controls_of(view, record.request);
   if (controls.top_n_sigma > 0 && !params.is_greedy())
     params.limit_top_k(row.count_within(controls.top_n_sigma));
-  if (params.is_greedy() || next_draw(record, 1).units > controls.xtc_probability.units) return;
-  const SampleResult kept = row.pass(params.for_kept_set());
+  if (controls.min_p_first && !params.is_greedy()) {
+    RowParams filter = params.for_kept_set();
+    filter.drop_top_p();
+    const SampleResult kept = row.pass(filter);
+    if (kept.keeps_any) params.top_k = row.kept_tokens(kept, filter).count(), params.min_p = 0;
+  }
+  const bool excludes = next_draw(record, 1).units <= controls.xtc_probability.units;
+  if (params.is_greedy() || !(excludes || controls.temperature_last)) return;
+  RowParams filter = params.for_kept_set();
+  if (controls.temperature_last) filter.temperature = 1, filter.factor = kLog2E;
+  const SampleResult kept = row.pass(filter);
   if (!kept.keeps_any) return;
-  exclude_top_choices(row.kept_tokens(kept, params), controls.xtc_threshold, params,
-                      [&](int32_t token) { row.ban(token); });
-  row.end_bans();
+  const auto tokens = row.kept_tokens(kept, filter);
+  const int32_t count = params.has_filters() ? tokens.count() : 0;
+  int32_t dropped = 0;
+  if (excludes) {
+    dropped =
+        exclude_top_choices(tokens, controls.xtc_threshold, [&](int32_t token) { row.ban(token); });
+  }
+  if (dropped > 0) row.end_bans();
+  if (count > 0 && (dropped > 0 || controls.temperature_last))
+    params.top_k = count - dropped, params.min_p = 0, params.drop_top_p();
 }
 
 /// The result's `last_kept` bounds the tokens that log-probabilities may list.

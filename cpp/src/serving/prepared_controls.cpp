@@ -73,6 +73,12 @@ PreparedControls::PreparedControls(const Checker& check, const SamplerOptions& o
       .dry_window = up_to_max_len(params.dry_window),
       .vocabulary_size = static_cast<int32_t>(options.vocabulary ? options.vocabulary->size() : 0)};
 
+  const bool cuts = params.top_p < 1, has_min_p = params.min_p > 0;
+  controls_.min_p_first = params.filter_order == FilterOrder::kMinPFirst && cuts && has_min_p;
+  controls_.temperature_last = params.filter_order == FilterOrder::kTemperatureLast &&
+                               params.temperature != 1 &&
+                               (cuts || has_min_p || controls_.xtc_probability.units > 0);
+
   const auto prepare = [&](const char* name, const StringList& strings, auto& tables) {
     const Vocabulary& vocabulary = require_vocabulary(check, options, name);
     if (strings.empty()) return 0;
@@ -103,7 +109,8 @@ void PreparedControls::describe(Request& request) const {
   request.has_dry = controls_.dry_multiplier > 0;
   request.lists_history |= request.has_dry;
   request.has_lasting_bans |= banned_.has_value();
-  request.reshapes = controls_.top_n_sigma > 0 || controls_.xtc_probability.units > 0;
+  request.reshapes = controls_.top_n_sigma > 0 || controls_.xtc_probability.units > 0 ||
+                     controls_.min_p_first || controls_.temperature_last;
   request.follows_text = stops_ || banned_ || request.has_dry || controls_.end_length > 0;
   request.sizes.biased_penalties = request.has_dry ? request.sizes.biased : 0;
   if (request.reshapes || request.follows_text)

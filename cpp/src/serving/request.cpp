@@ -133,6 +133,7 @@ PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& opt
               .lists_history = params.repetition_penalty != 1 || params.presence_penalty != 0 ||
                                params.frequency_penalty != 0,
               .has_lasting_bans = !bans_.empty() || !forbidden_.empty()};
+  request_.bad_words_span_prompt = params.bad_words_span_prompt;
   controls_.describe(request_);
 }
 

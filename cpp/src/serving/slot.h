@@ -86,7 +86,8 @@ struct Request {
   bool lists_history;  ///< It has a penalty, or DRY.
   bool has_lasting_bans;
   bool has_dry;
-  bool reshapes;      ///< It has top-n-sigma or XTC.
+  bool bad_words_span_prompt;
+  bool reshapes;      ///< It has top-n-sigma, XTC or another order of filters.
   bool follows_text;  ///< It has strings, DRY or a thinking budget.
 };
 

@@ -215,11 +215,12 @@ class SlotWriter {
     if (progress_.has_passing_bans) reset_planes();
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
+    const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
     bool any = false;
     for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
       const BadWord word = lists_.bad_words[i];
       const int32_t start = scan.length - word.context_length;
-      if (word.last_of_context != last || start < request_.prompt_length) continue;
+      if (word.last_of_context != last || start < oldest) continue;
       int32_t unmatched = word.context_length - 1;
       const int32_t* const context = lists_.context_tokens + word.context_begin;
       while (unmatched > 0 && context[unmatched - 1] == scan[start + unmatched - 1]) --unmatched;
