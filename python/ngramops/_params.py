@@ -161,6 +161,7 @@ class SamplingParams(PickledAsArguments):
         filter_order: "min_p_first" puts min-p before top-k and top-p, as vLLM does. With
             "temperature_last" the filters see a temperature of 1, as in llama.cpp.
         bad_words_span_prompt: Whether a bad word may begin in the prompt, as in transformers.
+        held_token_ids: More tokens that `min_tokens` bans. They do not finish the request.
     """
 
     temperature: float = _field(_real, 1.0)
@@ -193,6 +194,7 @@ class SamplingParams(PickledAsArguments):
     dry_breakers: str | Iterable[str | bytes] = _field(_strings, ("\n", ":", '"', "*"))
     filter_order: str = _field(_order, "default")
     bad_words_span_prompt: bool = _field(_flag, False)
+    held_token_ids: Iterable[int] = _field(token_ids, ())
 
     def __post_init__(self) -> None:
         values = self.__dict__

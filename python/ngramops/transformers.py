@@ -1,7 +1,7 @@
-"""Logits processors and stopping criteria for transformers' `generate`.
+"""A faster `generate` for transformers, and logits processors and stopping criteria for its own.
 
-None changes the scores that it is given. `phrases` is a `TokenTrie`, such as `phrase_trie` makes
-from strings, or lists of token ids. An array parameter has one entry for each prompt.
+No processor changes the scores that it is given. `phrases` is a `TokenTrie`, such as `phrase_trie`
+makes from strings, or lists of token ids. An array parameter has one entry for each prompt.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from transformers import LogitsProcessor, StoppingCriteria
 import ngramops
 from ngramops import StringSet, TokenTrie, Vocabulary
 from ngramops._arrays import Array
+from ngramops._decoding import generate
 from ngramops._generate import generation_of, remove_stock_warpers, token_ids
 from ngramops._op import Floats, Ints
 from ngramops._trie import phrase_arrays
@@ -29,6 +30,7 @@ __all__ = [
     "SequenceBias",
     "StopPhrases",
     "StopStrings",
+    "generate",
     "phrase_trie",
 ]
 

@@ -48,7 +48,7 @@ class ComposedSampler:
                 self.bias[i, token] = bias
             if params.allowed_token_ids is not None:
                 self.forbidden[i] = ~np.isin(np.arange(vocab), params.allowed_token_ids)
-            self.held[i, [*eos, *params.stop_token_ids]] = True
+            self.held[i, [*eos, *params.stop_token_ids, *params.held_token_ids]] = True
             self.flags[i, list(eos)] = 0 if params.ignore_eos else Finished.END.value
             self.flags[i, list(params.stop_token_ids)] |= Finished.STOP.value
         self.forbidden |= self.bias == -np.inf

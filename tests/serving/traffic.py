@@ -97,6 +97,7 @@ class Traffic:
             xtc_threshold=rng.choice([0.0937, 0.0937, 0.0113, 0, 0.31]),
             filter_order=maybe(0.25, lambda: rng.choice(["min_p_first", "temperature_last"])),
             bad_words_span_prompt=maybe(0.5, lambda: True),
+            held_token_ids=self.common[:2] if least == 3 else None,
             **(maybe(0.25, dry) or {}),
         )
 

@@ -55,7 +55,8 @@ struct RequestParams {
   std::vector<std::string> dry_breakers{"\n", ":", "\"", "*"};
 
   FilterOrder filter_order = FilterOrder::kDefault;
-  bool bad_words_span_prompt = false;  ///< A bad word may begin in the prompt.
+  bool bad_words_span_prompt = false;     ///< A bad word may begin in the prompt.
+  std::vector<int64_t> held_token_ids{};  ///< `min_tokens` bans these too, but they finish nothing.
 
   /// Throws for a value that no sampler takes. `Sampler::add` checks this too.
   void check(const char* op = "SamplingParams") const;

@@ -83,6 +83,7 @@ RequestParams read_request(nb::tuple arguments) {
   params.dry_breakers = strings_of(call.take());
   params.filter_order = static_cast<FilterOrder>(call.read<int>("filter_order"));
   call.read("bad_words_span_prompt", params.bad_words_span_prompt);
+  params.held_token_ids = ids_of(call, "held_token_ids", call.take());
   params.check();
   return params;
 }

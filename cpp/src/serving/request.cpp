@@ -29,6 +29,7 @@ void check_tokens(const Checker& check, const RequestParams& params, int64_t voc
     for (const int64_t token : word) require("bad_words_ids", token);
   }
   for (const int64_t token : params.stop_token_ids) require("stop_token_ids", token);
+  for (const int64_t token : params.held_token_ids) require("held_token_ids", token);
   if (!params.allowed_token_ids) return;
   for (const int64_t token : *params.allowed_token_ids) require("allowed_token_ids", token);
 }
@@ -100,6 +101,7 @@ PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& opt
   };
   end_with(options.eos_token_ids, params.ignore_eos ? 0 : Finished::kEnd);
   end_with(params.stop_token_ids, Finished::kStop);
+  end_with(params.held_token_ids, 0);
 
   const auto size_of = [](const auto& list) { return static_cast<int32_t>(list.size()); };
   for (const auto& word : params.bad_words_ids) {
