@@ -12,8 +12,12 @@ function(ngramops_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cpp/src)
   # With contraction off, the CPU and the GPU round alike. Neither math flag changes a result; they
   # let loops with comparisons vectorise.
-  set(host -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-trapping-math
-           -fno-math-errno)
+  set(host -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract=off
+           -fno-trapping-math -fno-math-errno)
+  if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+    # Kernels use & and | on bools to avoid branches, and some loops vectorise for only some types.
+    list(APPEND host -Wno-bitwise-instead-of-logical -Wno-pass-failed)
+  endif()
   set(device -fmad=false --expt-relaxed-constexpr -Werror=cross-execution-space-call
              -Xcompiler=-Wall,-ffp-contract=off --compress-mode=size)
   if(NGRAMOPS_SANITIZE)

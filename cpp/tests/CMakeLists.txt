@@ -20,15 +20,17 @@ function(ngramops_add_tests target label)
 endfunction()
 
 ngramops_add_tests(ngramops_tests cpu core_test.cpp drafts_test.cpp embedding_test.cpp
-                   geometry_test.cpp masking_test.cpp sampling_test.cpp serving_test.cpp
-                   tensor_ops_test.cpp text_test.cpp top_p_test.cpp wild_test.cpp)
+                   geometry_test.cpp masking_test.cpp portability_test.cpp sampling_test.cpp
+                   serving_test.cpp tensor_ops_test.cpp text_test.cpp top_p_test.cpp wild_test.cpp)
 target_link_libraries(ngramops_tests PRIVATE ngramops)
 set_target_properties(ngramops_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-foreach(level baseline avx2 avx512)
-  add_test(NAME Simd.${level} COMMAND ngramops_tests --gtest_brief=1)
-  set_tests_properties(Simd.${level} PROPERTIES ENVIRONMENT NGRAMOPS_SIMD=${level} LABELS cpu)
-endforeach()
+if(TARGET ngramops_simd_1)
+  foreach(level baseline avx2 avx512)
+    add_test(NAME Simd.${level} COMMAND ngramops_tests --gtest_brief=1)
+    set_tests_properties(Simd.${level} PROPERTIES ENVIRONMENT NGRAMOPS_SIMD=${level} LABELS cpu)
+  endforeach()
+endif()
 
 # Apart from the library, so that ThreadSanitizer needs only this target: `ctest -L threads`.
 ngramops_add_tests(ngramops_thread_pool_tests threads thread_pool_test.cpp

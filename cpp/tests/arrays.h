@@ -65,7 +65,7 @@ Result random_array(Sizes sizes, int levels, double step = 1) {
 inline Ids ranking(const Reals& row) {
   Ids ids(row.size());
   std::iota(ids.begin(), ids.end(), 0);
-  std::ranges::stable_sort(ids, [&](int a, int b) { return row[a] > row[b]; });
+  std::ranges::sort(ids, {}, [&](int id) { return std::pair(-row[id], id); });
   return ids;
 }
 

@@ -1,6 +1,9 @@
 #include "core/settings.h"
 
 #include <sched.h>
+#ifdef NGRAMOPS_X86_SIMD
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <charconv>
@@ -30,10 +33,10 @@ int integer_setting(const char* name, int fallback, int low, int high) {
 
 SimdLevel best_simd_level() {
 #ifdef NGRAMOPS_X86_SIMD
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("f16c")) {
+  unsigned unused, features = 0;  // Clang's builtin knows F16C only from version 19 on.
+  __get_cpuid(1, &unused, &unused, &features, &unused);
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(features & bit_F16C))
     return SimdLevel::kBaseline;
-  }
   const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   return wide ? SimdLevel::kAvx512 : SimdLevel::kAvx2;

@@ -26,8 +26,8 @@ void map_run(const MapRun& run, float factor) {
   if constexpr (std::is_same_v<Rule, Cast<typename Rule::In, Out>>) {
     convert_all(x, count, out);
   } else {
-    // `out` is one of the inputs or apart from them, so no iteration depends on another.
-#pragma GCC ivdep
+    // `out` is one of the inputs, or apart from them.
+    NGRAMOPS_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) {
       if constexpr (Rule::kOperands == 1) out[i] = rule(x[i]);
       if constexpr (Rule::kOperands == 2) out[i] = rule(x[i], second[i]);

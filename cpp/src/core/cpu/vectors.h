@@ -3,10 +3,19 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "core/convert.h"
 #include "core/cpu/simd.h"
+
+// Before a loop in which no iteration depends on another.
+#ifdef __clang__
+#define NGRAMOPS_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define NGRAMOPS_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 namespace ngramops::detail {
 namespace {  // Each level has its own.
@@ -36,6 +45,8 @@ inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif NGRAMOPS_SIMD_LEVEL == 1
   return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
 #else
   return a * b + c;
 #endif
@@ -56,6 +67,8 @@ uint32_t bits_of_mask(Mask mask) {
   return _mm256_movemask_ps(reinterpret_cast<__m256>(mask));
 #elif defined(__x86_64__)
   return _mm_movemask_ps(reinterpret_cast<__m128>(mask));
+#elif defined(__aarch64__)
+  return vaddvq_u32(reinterpret_cast<uint32x4_t>(mask) & uint32x4_t{1, 2, 4, 8});
 #else
   return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
 #endif
@@ -84,13 +97,20 @@ inline void store_halves(Float16* target, FloatVector vector) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(target),
                    _mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT));
 }
+#elif defined(__aarch64__)
+inline FloatVector load_halves(const Float16* source) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(reinterpret_cast<const uint16_t*>(source))));
+}
+inline void store_halves(Float16* target, FloatVector vector) {
+  vst1_u16(reinterpret_cast<uint16_t*>(target), vreinterpret_u16_f16(vcvt_f16_f32(vector)));
+}
 #endif
 
 /// `convert<To>` of each.
 template <class To, class From>
 void convert_all(const From* source, int64_t count, To* target) {
   int64_t i = 0;
-#if NGRAMOPS_SIMD_LEVEL > 0
+#if NGRAMOPS_SIMD_LEVEL > 0 || defined(__aarch64__)
   if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
     for (; i + kLanes <= count; i += kLanes) {
       const FloatVector x = load_halves(source + i);
@@ -105,7 +125,7 @@ void convert_all(const From* source, int64_t count, To* target) {
     }
   }
 #endif
-#pragma GCC ivdep
+  NGRAMOPS_INDEPENDENT
   for (; i < count; ++i) target[i] = convert<To>(source[i]);
 }
 

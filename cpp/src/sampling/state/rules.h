@@ -23,7 +23,7 @@ struct StateView {
     if (!has(slot)) return -1;
     const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
     const int64_t column = length < max_lengths[slot] ? length : kFull;
-    return (flags == 0) & (length >= 0) & (length < tokens.width) ? column : -1;
+    return ((flags == 0) & (length >= 0) & (length < tokens.width)) ? column : -1;
   }
 
   /// Of row `b`'s slot. `appends` adds the length of a live one.
