@@ -3,47 +3,24 @@
 The toy model's logits are its n-gram embedding, so each step hashes, and a Sampler draws.
 """
 
-import importlib
+import argparse
 import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 import ngramops
 from ngramops._arrays import Array
+from ngramops._check import check
+from ngramops._devices import CPU, Device, find_gpu
 
 VOCAB = 32_768
 PROMPTS = (101, 202)
 STEPS = 12
-
-
-class Device(NamedTuple):
-    name: str
-    put: Callable[[Any], Array]
-    wait: Callable[[], None]
-
-
-CPU = Device("the CPU, with NumPy", np.array, lambda: None)
-
-
-def find_gpu() -> Device | None:
-    """The GPU, through torch or else CuPy, if one of them is installed with CUDA."""
-    try:
-        torch = importlib.import_module("torch")
-        if torch.cuda.is_available():
-            name = f"{torch.cuda.get_device_name()}, with torch"
-            return Device(name, lambda x: torch.tensor(x, device="cuda"), torch.cuda.synchronize)
-    except ImportError:
-        pass
-    try:
-        cupy = importlib.import_module("cupy")
-        return Device("the GPU, with CuPy", cupy.array, cupy.cuda.runtime.deviceSynchronize)
-    except ImportError:
-        return None
 
 
 def decode(device: Device, banned: list[list[int]]) -> tuple[list[list[int]], dict[str, float]]:
@@ -82,18 +59,27 @@ def show(title: str, device: Device, banned: list[list[int]]) -> list[list[int]]
     return rows
 
 
-def main() -> int:
+def main(arguments: Sequence[str] = ()) -> int:
+    parser = argparse.ArgumentParser(prog="python -m ngramops", description="Decodes a little.")
+    about = "instead, run every op on the GPU and compare it with the CPU"
+    parser.add_argument("command", nargs="?", choices=["check"], help=about)
+    command = parser.parse_args(arguments).command
     found = ngramops.backends()
     cuda = f"{found.gpus} GPU(s)" if found.cuda else "not in this build"
     print(f"ngramops {ngramops.__version__}")
     print(f"CPU: {found.simd}, {ngramops.get_num_threads()} thread(s). CUDA: {cuda}.")
+    gpu = find_gpu() if found.gpus else None
+    if command == "check":
+        if gpu is None:
+            print("Nothing was checked: that needs a GPU, and torch or CuPy with CUDA.")
+            return 2
+        return 0 if check(gpu) else 1
 
     free = show(f"Sampling from {VOCAB:,} tokens", CPU, [])
     banned = [free[0][2:4]]
     on_cpu = show(f"With the phrase {banned[0]} banned", CPU, banned)
     if found.gpus == 0:
         return 0
-    gpu = find_gpu()
     if gpu is None:
         print("\nInstall torch or CuPy with CUDA to run this on the GPU too.")
         return 0
@@ -103,4 +89,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
