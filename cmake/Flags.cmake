@@ -5,8 +5,10 @@ function(ngramops_configure target)
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden
+    HIP_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON
     CUDA_STANDARD 20
+    HIP_STANDARD 20
     CUDA_RUNTIME_LIBRARY None
     COMPILE_WARNING_AS_ERROR ${NGRAMOPS_WERROR})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cpp/src)
@@ -14,9 +16,12 @@ function(ngramops_configure target)
   # let loops with comparisons vectorise.
   set(host -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract=off
            -fno-trapping-math -fno-math-errno)
+  # Kernels use & and | on bools to avoid branches, and some loops vectorise for only some types.
+  set(clang -Wno-bitwise-instead-of-logical -Wno-pass-failed)
+  # Thread indices are unsigned, and some constants serve only CUDA's launch bounds.
+  set(hip ${host} ${clang} -Wno-sign-compare -Wno-unused-const-variable)
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
-    # Kernels use & and | on bools to avoid branches, and some loops vectorise for only some types.
-    list(APPEND host -Wno-bitwise-instead-of-logical -Wno-pass-failed)
+    list(APPEND host ${clang})
   endif()
   set(device -fmad=false --expt-relaxed-constexpr -Werror=cross-execution-space-call
              -Xcompiler=-Wall,-ffp-contract=off --compress-mode=size)
@@ -25,5 +30,8 @@ function(ngramops_configure target)
     target_link_options(${target} PUBLIC -fsanitize=${NGRAMOPS_SANITIZE})
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${host}>"
-                                           "$<$<COMPILE_LANGUAGE:CUDA>:${device}>")
+                                           "$<$<COMPILE_LANGUAGE:CUDA>:${device}>"
+                                           "$<$<COMPILE_LANGUAGE:HIP>:${hip}>")
+  target_compile_definitions(${target} PRIVATE $<$<BOOL:${NGRAMOPS_HIP}>:NGRAMOPS_HIP>
+                                               $<$<BOOL:${NGRAMOPS_PORTABLE}>:NGRAMOPS_PORTABLE>)
 endfunction()

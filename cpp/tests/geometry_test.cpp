@@ -108,6 +108,7 @@ TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
 }
 
 TEST(Geometry, ClustersGrowUntilTagsFit) {
+  if (detail::cuda::kPortable) GTEST_SKIP() << "a portable build has no room for tags";
   const auto tagged_cluster = [](int64_t rows, int64_t width, int most = 8) {
     const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
     const detail::SliceGrid grid = detail::plan_tags(plain, width, kRoomOfAnH100, most);

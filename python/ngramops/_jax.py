@@ -15,7 +15,7 @@ from ngramops._arrays import DTYPE_NAMES, Array, Framework, Shape, Stream, strea
 from ngramops._op import Arguments, Op, Outputs, run
 from ngramops._settings import value_checks
 
-_DLPACK_CUDA = 2
+_DLPACK_CUDA, _DLPACK_ROCM = 2, 10
 _LEGACY_STREAM = 1
 _LARGEST_REHEARSAL = 2**28
 """In bytes. A larger call's mistakes are found when it runs, and JAX wraps the error."""
@@ -56,7 +56,7 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
 
 def _gpu_of(array: Array) -> int:
     kind, index = array.__dlpack_device__()
-    return int(index) if kind == _DLPACK_CUDA else -1
+    return int(index) if kind in (_DLPACK_CUDA, _DLPACK_ROCM) else -1
 
 
 def _run_now(op: Op, arguments: Arguments, stream: Stream) -> Sequence[Array]:

@@ -43,8 +43,12 @@ int get_num_threads();
 /// The CPU vector instructions in use: "baseline", "avx2" or "avx512".
 const char* simd_level();
 
-/// Whether this build holds the CUDA kernels.
-bool built_with_cuda();
+enum class GpuVendor { kNone, kNvidia, kAmd };
+
+/// Whose GPUs this build has kernels for. Elsewhere, `cuda` in a name stands for either.
+GpuVendor gpu_vendor();
+
+inline bool built_with_cuda() { return gpu_vendor() != GpuVendor::kNone; }
 
 /// The number of usable GPUs: 0 without a driver, or in a CPU-only build.
 int cuda_device_count();

@@ -31,18 +31,22 @@ inline DType from_dlpack(DLDataType type) {
   throw DTypeError("must have a supported dtype, got " + kind + std::to_string(type.bits));
 }
 
-/// A view of the same memory. Throws std::invalid_argument for a device other than the CPU or a
-/// CUDA GPU, or for more than 8 dimensions.
+/// What DLPack calls the GPUs of this build.
+inline DLDeviceType dlpack_gpu() { return gpu_vendor() == GpuVendor::kAmd ? kDLROCM : kDLCUDA; }
+
+/// A view of the same memory. Throws std::invalid_argument for a device other than the CPU or such
+/// a GPU, or for more than 8 dimensions.
 inline TensorView from_dlpack(const DLTensor& tensor) {
   TensorView view;
   view.dtype = from_dlpack(tensor.dtype);
   const DLDeviceType place = tensor.device.device_type;
-  if (place == kDLCUDA) {
+  if (place == dlpack_gpu()) {
     view.device = Device::cuda(tensor.device.device_id);
   } else if (place == kDLCUDAManaged) {
     view.device = device_of_managed_memory(tensor.data);  // DLPack gives it device_id 0.
-  } else if (place != kDLCPU && place != kDLCUDAHost) {
-    throw std::invalid_argument("must be on the CPU or a CUDA GPU, got DLPack device type " +
+  } else if (place != kDLCPU && place != kDLCUDAHost && place != kDLROCMHost) {
+    const std::string gpu = dlpack_gpu() == kDLROCM ? "ROCm" : "CUDA";
+    throw std::invalid_argument("must be on the CPU or a " + gpu + " GPU, got DLPack device type " +
                                 std::to_string(place));
   }
   if (tensor.ndim > kMaxDims) {

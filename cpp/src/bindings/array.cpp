@@ -54,7 +54,7 @@ struct Array {
 };
 
 DLDevice dlpack_device(Device device) {
-  return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index};
+  return {device.is_cuda() ? dlpack_gpu() : kDLCPU, device.index};
 }
 
 nb::tuple shape_of(const TensorView& view) {

@@ -36,9 +36,10 @@ nb::object export_capsule(nb::handle array, std::optional<void*> stream) {
   const long place = PyLong_AsLong(device_type.ptr());
   if (PyErr_Occurred()) throw nb::python_error();
   nb::object consumer = nb::none();
-  if (place == kDLCUDA || place == kDLCUDAManaged) {
+  if (place == kDLCUDA || place == kDLCUDAManaged || place == kDLROCM) {
     const auto handle = reinterpret_cast<intptr_t>(stream.value_or(nullptr));
-    consumer = nb::int_(handle == 0 ? 1 : handle);  // DLPack calls the default stream 1.
+    // DLPack calls CUDA's default stream 1.
+    consumer = nb::int_(handle == 0 && place != kDLROCM ? 1 : handle);
   }
   const nb::object exporter = array.attr(names().dlpack);
   try {
@@ -100,7 +101,8 @@ Borrowed borrow(nb::handle array, std::optional<void*> stream) {
 
 void* current_stream(const Borrowed& borrowed) {
   void* stream = nullptr;
-  if (borrowed.exchange->current_work_stream(kDLCUDA, borrowed.view.device.index, &stream) != 0) {
+  if (borrowed.exchange->current_work_stream(dlpack_gpu(), borrowed.view.device.index, &stream) !=
+      0) {
     throw nb::python_error();
   }
   return stream;

@@ -18,7 +18,7 @@ class Arena {
   NGRAMOPS_HOST_DEVICE T* take(int64_t count) {
     const int64_t offset = used_;
     used_ += round_up(count * static_cast<int64_t>(sizeof(T)), alignment_);
-#ifdef __CUDA_ARCH__
+#ifdef NGRAMOPS_ON_DEVICE
     return reinterpret_cast<T*>(base_ +
                                 offset);  // Through an integer, shared memory turns generic.
 #else

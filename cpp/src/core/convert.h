@@ -25,7 +25,7 @@ NGRAMOPS_HOST_DEVICE float to_float(Float8E5M2 x) {
 }
 
 NGRAMOPS_HOST_DEVICE float to_float(Float8E4M3 x) {
-#if __CUDA_ARCH__ >= 890
+#if NGRAMOPS_PTX >= 890
   return to_float(from_bits<Float16>(cuda::halves_from_e4m3(x.bits)));
 #else
   // The same bits in a float16 are 2^8 times too small, subnormals included.
@@ -48,7 +48,7 @@ NGRAMOPS_HOST_DEVICE float to_float(Integer x) {
 /// Nearest even, saturating at the code `Largest`. NaN gives 0x7f.
 template <int MantissaBits, int Bias, uint32_t Largest>
 NGRAMOPS_HOST_DEVICE uint8_t saturate_to_float8(float x) {
-#if __CUDA_ARCH__ >= 890
+#if NGRAMOPS_PTX >= 890
   return static_cast<uint8_t>(MantissaBits == 3 ? cuda::round_to_e4m3(x) : cuda::round_to_e5m2(x));
 #else
   constexpr int kDropped = 23 - MantissaBits;
@@ -78,7 +78,7 @@ NGRAMOPS_HOST_DEVICE float round_to_odd(int64_t x) {
 template <class To>
 NGRAMOPS_HOST_DEVICE To saturate_to_integer(float x) {
   if constexpr (sizeof(To) == 1) {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
     return static_cast<To>(cuda::round_to_int8(x));
 #else
     // Adding 1.5 * 2^23 leaves the nearest even integer in the low bits.

@@ -45,7 +45,7 @@ NGRAMOPS_HOST_DEVICE float to_float(float x) { return x; }
 NGRAMOPS_HOST_DEVICE float to_float(BFloat16 x) { return bit_cast<float>(uint32_t{x.bits} << 16); }
 
 NGRAMOPS_HOST_DEVICE float to_float(Float16 x) {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
   return cuda::float_from_half(x.bits);
 #else
   const uint32_t magnitude = x.bits & 0x7fffu;
@@ -61,14 +61,14 @@ NGRAMOPS_HOST_DEVICE T from_float(float x) {
   if constexpr (std::is_same_v<T, float>) {
     return x != x ? bit_cast<float>(0x7fffffffu) : x;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-#if __CUDA_ARCH__ >= 800
+#if NGRAMOPS_PTX >= 800
     return {cuda::round_to_bfloat16(x)};
 #else
     const auto bits = bit_cast<uint32_t>(x);
     return from_bits<T>(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 #endif
   } else {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
     return {cuda::round_to_half(x)};
 #else
     const auto bits = bit_cast<uint32_t>(x);

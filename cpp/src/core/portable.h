@@ -7,21 +7,21 @@
 #include "core/gpu/intrinsics.h"
 
 // Always inlined: a copy emitted by an AVX-512 file could otherwise be linked into baseline code.
-#ifdef __CUDACC__
+#ifdef NGRAMOPS_GPU_COMPILER
 #define NGRAMOPS_HOST_DEVICE __host__ __device__ __forceinline__
 #else
 #define NGRAMOPS_HOST_DEVICE [[gnu::always_inline]] inline
 #endif
 
 // For what runs only after a mistake, and should cost its caller no registers.
-#ifdef __CUDACC__
+#ifdef NGRAMOPS_GPU_COMPILER
 #define NGRAMOPS_COLD __host__ __device__ __noinline__
 #else
 #define NGRAMOPS_COLD [[gnu::cold]]
 #endif
 
 // For templates over a team, of which a CUDA file instantiates only the device form.
-#ifdef __CUDACC__
+#ifdef NGRAMOPS_GPU_COMPILER
 #define NGRAMOPS_TEAM __device__ __forceinline__
 #define NGRAMOPS_TEAM_SHARED __shared__
 #else
@@ -29,7 +29,7 @@
 #define NGRAMOPS_TEAM_SHARED
 #endif
 
-#ifdef __CUDA_ARCH__
+#ifdef NGRAMOPS_ON_DEVICE
 #define NGRAMOPS_UNROLL _Pragma("unroll")
 #define NGRAMOPS_UNROLL_8 _Pragma("unroll 8")
 #define NGRAMOPS_NO_UNROLL _Pragma("unroll 1")
@@ -102,7 +102,7 @@ NGRAMOPS_HOST_DEVICE int count_bits(uint32_t bits) {
 }
 
 NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
-#ifdef __CUDA_ARCH__
+#ifdef NGRAMOPS_ON_DEVICE
   return __umul64hi(a, b);
 #else
   return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
@@ -110,10 +110,10 @@ NGRAMOPS_HOST_DEVICE uint64_t high_product(uint64_t a, uint64_t b) {
 }
 
 /// Asks the cache (on a GPU, L2) for the line at `address`.
-NGRAMOPS_HOST_DEVICE void prefetch(const void* address) {
-#ifdef __CUDA_ARCH__
+NGRAMOPS_HOST_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#if NGRAMOPS_PTX
   cuda::prefetch_line(address);
-#else
+#elif !defined(NGRAMOPS_ON_DEVICE)
   __builtin_prefetch(address);
 #endif
 }
@@ -125,12 +125,12 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
   T at[N];
 };
 
-#ifdef __CUDACC__
+#ifdef NGRAMOPS_GPU_COMPILER
 /// A type that the compiler moves whole, where it would split a struct into its members.
 template <int Bytes>
 using MemoryWord = std::conditional_t<
-    (Bytes >= 16), uint4,
-    std::conditional_t<Bytes == 8, uint2,
+    (Bytes >= 16), cuda::Bytes16,
+    std::conditional_t<Bytes == 8, cuda::Bytes8,
                        std::conditional_t<Bytes == 4, uint32_t,
                                           std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 

@@ -16,6 +16,8 @@ using namespace cuda;
 constexpr int kThreads = kGatherThreads;
 constexpr int kMaxStagedStops = 256;
 constexpr int kMaxMoves = 512;
+constexpr int kMaxTileTokens =
+    cuda::kPortable ? kThreads / 2 : kThreads;  // Tables take up to 53 KiB.
 
 constexpr int kResidentBlocks = 4;
 
@@ -192,10 +194,10 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
   const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
-  const TokenGrid grid =
-      plan_token_grid(args.requests.total, device_facts(stream).multiprocessors * resident,
-                      kThreads / work_per_token,
-                      args.gathers ? min_of(kMaxMoves / columns, int{kThreads}) : kThreads);
+  const TokenGrid grid = plan_token_grid(
+      args.requests.total, device_facts(stream).multiprocessors * resident,
+      kThreads / work_per_token,
+      args.gathers ? min_of(kMaxMoves / columns, int{kMaxTileTokens}) : kMaxTileTokens);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));
   const Geometry geometry{grid.blocks, kThreads, static_cast<int>(arena.used())};

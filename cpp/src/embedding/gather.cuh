@@ -90,7 +90,7 @@ __device__ __forceinline__ void copy_rows(const TableView& table, int pieces, co
       moves, count, pieces,
       [&](int64_t row, int piece) {
         // Not __ldg: this kernel may start while the one before it still writes the table.
-        return __ldca(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
+        return cuda::load_cached(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
       },
       [](char* target, int piece, Unit unit) { reinterpret_cast<Unit*>(target)[piece] = unit; });
 }
@@ -132,9 +132,9 @@ __device__ __forceinline__ void move_rows(const TableView& table, const GatherPl
                      : convert_rows<From, kConvertedPack>(table, dtype, plan.pieces, moves, count);
     });
   } else if (plan.unit == 16) {
-    copy_rows<uint4>(table, plan.pieces, moves, count);
+    copy_rows<cuda::Bytes16>(table, plan.pieces, moves, count);
   } else if (plan.unit == 8) {
-    copy_rows<uint2>(table, plan.pieces, moves, count);
+    copy_rows<cuda::Bytes8>(table, plan.pieces, moves, count);
   } else if (plan.unit == 4) {
     copy_rows<uint32_t>(table, plan.pieces, moves, count);
   } else if (plan.unit == 2) {

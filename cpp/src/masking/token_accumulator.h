@@ -13,7 +13,7 @@ namespace ngramops::detail {
 template <class Team>
 class TokenAccumulator {
  public:
-  static constexpr int32_t kMaxCapacity = 1 << 13;  // 64 KiB
+  static constexpr int32_t kMaxCapacity = cuda::kPortable ? 1 << 12 : 1 << 13;  // Of 8 bytes.
 
   NGRAMOPS_HOST_DEVICE static int32_t capacity_for(int64_t tokens, int32_t tile_size) {
     const int64_t wanted =

@@ -43,7 +43,7 @@ struct IndexRange {
 /// at once, because it waits for memory, not for arithmetic.
 template <class Entry>
 NGRAMOPS_HOST_DEVICE int32_t lower_bound(const Entry* entries, IndexRange range, int64_t token) {
-#ifdef __CUDA_ARCH__
+#ifdef NGRAMOPS_ON_DEVICE
   constexpr uint32_t kWays = 8;
 #else
   constexpr uint32_t kWays = 2;

@@ -227,7 +227,7 @@ class SamplingStateMachine {
 
   template <class Row>
   NGRAMOPS_TEAM auto bins_of(const Row& row) const {
-    return Bins{row.codec(), binning_, histogram_range_};
+    return make_bins(row.codec(), binning_, histogram_range_);
   }
 
   Search search_{};

@@ -26,6 +26,8 @@ struct Bins {
 };
 
 template <class T>
-Bins(KeyCodec<T>, Binning, KeyRange) -> Bins<T>;
+NGRAMOPS_HOST_DEVICE Bins<T> make_bins(KeyCodec<T> codec, Binning binning, KeyRange binned_range) {
+  return {codec, binning, binned_range};
+}
 
 }  // namespace ngramops::detail

@@ -15,7 +15,7 @@ template <class T>
   using Signed = std::make_signed_t<Bits>;
   auto highest = static_cast<Signed>(kSignBit<T>);
   Bits least = static_cast<Bits>(-1), greatest = 0;
-#ifndef __CUDACC__
+#ifndef NGRAMOPS_GPU_COMPILER
 #pragma GCC unroll 4
 #endif
   for (int64_t i = 0; i < count; ++i) {

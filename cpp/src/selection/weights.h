@@ -102,7 +102,7 @@ struct Binning {
   template <ScoreKind kKind>
   NGRAMOPS_HOST_DEVICE BinnedValue bin_of(float value, uint32_t spread) const {
     if constexpr (kKind == ScoreKind::kProbabilities) {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
       // Integer instructions and comparisons are the scarcer kind. The sink is too small to change
       // a value that weighs anything, and a product that is denormal shifts the mantissa.
       const float sink = bit_cast<float>((127 - kOctaves - 26) << 23 | spread << kProbabilityShift);
@@ -181,7 +181,7 @@ struct Binning {
 
  private:
   NGRAMOPS_HOST_DEVICE static float at_least(float value, float floor) {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
     return fmaxf(value, floor);
 #else
     return value > floor ? value : floor;

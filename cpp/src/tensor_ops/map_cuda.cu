@@ -11,7 +11,7 @@ using namespace cuda;
 template <class Rule>
 constexpr int kUnit = min_of(16 / sizeof(typename Rule::Out), 32 / sizeof(typename Rule::In));
 
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+#if NGRAMOPS_PTX == 800 || NGRAMOPS_PTX == 900 || NGRAMOPS_PTX == 1000
 constexpr int kMaxResidentThreads = 2048;
 #else
 constexpr int kMaxResidentThreads = 1536;

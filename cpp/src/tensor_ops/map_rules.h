@@ -52,7 +52,7 @@ struct MulAdd : RuleOf<T, T, 3> {
 
 /// `x / (1 + 2^power)`, within 1e-6 of it, for a power up to 124.
 NGRAMOPS_HOST_DEVICE float times_logistic(float x, float power) {
-#ifdef __CUDA_ARCH__
+#if NGRAMOPS_PTX
   return x * cuda::approximate_reciprocal(1 + cuda::approximate_exp2(power));
 #else
   // Adding 1.5 * 2^23 leaves the nearest whole power in the low bits; a series gives the rest.

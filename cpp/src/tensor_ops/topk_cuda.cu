@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
   __shared__ uint32_t written;
   const TopKArgs& args = launch.args;
   const int64_t r = cluster_id();
-  __shared__ alignas(kSearchAlignment) char storage[sizeof(Search)];
+  alignas(kSearchAlignment) __shared__ char storage[sizeof(Search)];
   Search& search = reinterpret_cast<Search&>(storage);
   const ClusterRow<StridedRow<T>> row;
   row.init(StridedRow<T>::of(args.in.row<const T>(r), args.in.width, args.in.step),

@@ -72,7 +72,7 @@ struct FaultLog {
 
   /// Does nothing if there is no fault, or while an earlier one is unreported.
   NGRAMOPS_HOST_DEVICE void report([[maybe_unused]] const Fault& fault) const {
-#ifdef __CUDA_ARCH__
+#ifdef NGRAMOPS_ON_DEVICE
     if (!fault || !enabled()) return;
     if (!cuda::is_first_active_lane()) return;  // Each try crosses the bus.
     const uint32_t count = *static_cast<volatile uint32_t*>(&mailbox->consumed);

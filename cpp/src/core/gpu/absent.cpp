@@ -37,7 +37,7 @@ void Memory::end_last_use(Stream) const noexcept {}
 
 Device device_of_managed_memory(const void*) { detail::cuda::refuse("from_dlpack"); }
 void raise_pending_errors() {}
-bool built_with_cuda() { return false; }
+GpuVendor gpu_vendor() { return GpuVendor::kNone; }
 int cuda_device_count() { return 0; }
 
 }  // namespace ngramops

@@ -39,7 +39,7 @@ struct BlockTeam {
     const auto skew = reinterpret_cast<uintptr_t>(target) ^ reinterpret_cast<uintptr_t>(source);
     auto* to = static_cast<char*>(target);
     auto* from = static_cast<const char*>(source);
-    if (skew % 16 == 0) return copy_as<uint4>(to, from, bytes);
+    if (skew % 16 == 0) return copy_as<Bytes16>(to, from, bytes);
     skew % 4 == 0 ? copy_as<uint32_t>(to, from, bytes) : copy_as<uint16_t>(to, from, bytes);
   }
 

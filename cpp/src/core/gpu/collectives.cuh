@@ -2,35 +2,9 @@
 #pragma once
 
 #include "core/gpu/runtime.h"
-#include "core/portable.h"
+#include "core/gpu/warp.cuh"
 
 namespace ngramops::detail::cuda {
-
-inline constexpr int kWarpSize = 32;
-inline constexpr unsigned kAllLanes = 0xffffffff;
-
-__device__ __forceinline__ int lane_id() { return threadIdx.x % kWarpSize; }
-__device__ __forceinline__ int warp_id() { return threadIdx.x / kWarpSize; }
-
-template <class T>
-__device__ __forceinline__ T shuffle(T value, int lane) {
-  return __shfl_sync(kAllLanes, value, lane);
-}
-
-__device__ __forceinline__ void warp_sync() { __syncwarp(); }
-__device__ __forceinline__ bool warp_any(bool flag) { return __any_sync(kAllLanes, flag); }
-__device__ __forceinline__ uint32_t warp_ballot(bool flag) {
-  return __ballot_sync(kAllLanes, flag);
-}
-
-template <class T>
-__device__ __forceinline__ T shuffle_xor(T value, int mask) {
-  return __shfl_xor_sync(kAllLanes, value, mask);
-}
-
-__device__ __forceinline__ uint32_t warp_min(uint32_t value) {
-  return __reduce_min_sync(kAllLanes, value);
-}
 
 __device__ __forceinline__ uint64_t warp_min(uint64_t value) {
   const auto high = static_cast<uint32_t>(value >> 32);
@@ -43,16 +17,12 @@ __device__ __forceinline__ T warp_max(T value) {
   return ~warp_min(~value);
 }
 
-__device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
-  return __reduce_add_sync(kAllLanes, value);
-}
-
 /// The sum over this lane and those below it, within each group of `Width` lanes.
 template <int Width = kWarpSize, class T>
 __device__ __forceinline__ T warp_inclusive_sum(T value) {
 #pragma unroll
   for (int step = 1; step < Width; step *= 2) {
-    const T below = __shfl_up_sync(kAllLanes, value, step, Width);
+    const T below = shuffle_up<Width>(value, step);
     if (lane_id() % Width >= step) value += below;
   }
   return value;
@@ -61,11 +31,15 @@ __device__ __forceinline__ T warp_inclusive_sum(T value) {
 /// Adds 1 to a shared counter below 2^31, and returns what it held. For when few lanes do: the
 /// compiler combines a warp's `atomicAdd`s, which then takes longer.
 __device__ __forceinline__ uint32_t atomic_increment(uint32_t& counter) {
+#ifdef __HIP__
+  return atomicAdd(&counter, 1u);
+#else
   return atomicInc(&counter, 1u << 31);
+#endif
 }
 
 __device__ __forceinline__ int cluster_size() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   return __clusterSizeInBlocks();
 #else
   return 1;
@@ -73,7 +47,7 @@ __device__ __forceinline__ int cluster_size() {
 }
 
 __device__ __forceinline__ int cluster_rank() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   return __clusterRelativeBlockRank();
 #else
   return 0;
@@ -89,7 +63,7 @@ __device__ __forceinline__ uint32_t cluster_id() {
 /// That takes a fraction of the time of `cluster_sync_all_memory`. In a launch without clusters it
 /// becomes the block's barrier.
 __device__ __forceinline__ void cluster_sync() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   asm volatile(
       "fence.release.sync_restrict::shared::cta.cluster;\n\t"
       "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::
@@ -101,7 +75,7 @@ __device__ __forceinline__ void cluster_sync() {
 
 /// After it they also see each other's writes to global memory, and to other blocks' memory.
 __device__ __forceinline__ void cluster_sync_all_memory() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   if (cluster_size() > 1) {
     asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
     return;
@@ -113,13 +87,13 @@ __device__ __forceinline__ void cluster_sync_all_memory() {
 /// The two halves of a barrier that orders no memory. A block arrives when it has read the last of
 /// the others' memory, and waits before it exits. Every thread calls both, or neither.
 __device__ __forceinline__ void cluster_arrive() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }
 
 __device__ __forceinline__ void cluster_wait() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   asm volatile("barrier.cluster.wait;" ::: "memory");
 #endif
 }
@@ -127,7 +101,7 @@ __device__ __forceinline__ void cluster_wait() {
 /// Block `rank`'s copy of a shared variable. That block must not exit while it may be read.
 template <class T>
 __device__ __forceinline__ T& map_to_block(int rank, T& variable) {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   return *static_cast<T*>(__cluster_map_shared_rank(&variable, rank));
 #else
   static_cast<void>(rank);
@@ -150,7 +124,7 @@ __device__ __forceinline__ void load_from_blocks(int blocks, const T& variable, 
   for (int block = 0; block < Count; ++block)
     copies[block] = Count == 1 ? own : map_to_block(block, const_cast<Copy&>(own));
   // Or else ptxas starts to use them before it has asked for all.
-  if (Count > 2) __syncwarp(__activemask());
+  if (Count > 2) sync_active_lanes();
 #pragma unroll
   for (const Copy& copy : copies) use(bit_cast<T>(copy));
 }
@@ -159,7 +133,7 @@ __device__ __forceinline__ void load_from_blocks(int blocks, const T& variable, 
 struct WarpTeam {
   __device__ static int size() { return kWarpSize; }
   __device__ static int rank() { return lane_id(); }
-  __device__ static void sync() { __syncwarp(); }
+  __device__ static void sync() { warp_sync(); }
   __device__ static uint32_t sum(uint32_t value) { return warp_sum(value); }
   __device__ static uint64_t exclusive_sum(uint64_t value, uint64_t& total) {
     const uint64_t inclusive = warp_inclusive_sum(value);

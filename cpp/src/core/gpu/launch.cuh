@@ -16,14 +16,14 @@ void launch(Stream stream, const Geometry& geometry, const Args& args) {
 
 /// Returns once earlier work on the stream is complete and visible.
 __device__ __forceinline__ void pdl_wait() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 /// Lets the next kernel be scheduled. It still waits for all of this one before it reads.
 __device__ __forceinline__ void pdl_trigger() {
-#if __CUDA_ARCH__ >= 900
+#if NGRAMOPS_PTX >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
@@ -37,7 +37,7 @@ __device__ __forceinline__ void pdl_wait_and_trigger() {
 /// The kernel's dynamic shared memory.
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
-  extern __shared__ __align__(16) unsigned char shared_bytes[];
+  extern __shared__ __attribute__((aligned(16))) unsigned char shared_bytes[];
   return reinterpret_cast<T*>(shared_bytes);
 }
 

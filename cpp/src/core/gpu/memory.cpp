@@ -42,7 +42,7 @@ const Pool& pool_of(const char* op, int device) {
 
 struct Memory::Allocation {
   struct LastUse {
-    unsigned long long stream_id;
+    std::optional<uint64_t> stream_id;
     Event event;
   };
 
@@ -57,10 +57,11 @@ struct Memory::Allocation {
   std::vector<LastUse> last_uses;
 
   /// Takes over the event of a finished stream where it can, so that the list stays short.
-  void record_use(Stream stream, unsigned long long stream_id) {
+  void record_use(Stream stream, std::optional<uint64_t> stream_id) {
     const DeviceGuard guard(stream);
     const std::lock_guard lock(mutex);
-    auto use = std::ranges::find(last_uses, stream_id, &LastUse::stream_id);
+    auto use =
+        stream_id ? std::ranges::find(last_uses, stream_id, &LastUse::stream_id) : last_uses.end();
     if (use == last_uses.end()) {
       const RelaxedCapture relaxed;
       use = std::ranges::find_if(last_uses,
@@ -104,17 +105,6 @@ void retire(Allocation* allocation) {
   retired().any = true;
 }
 
-void retain_in_graph(const char* op, cudaGraph_t graph, const std::shared_ptr<Allocation>& kept) {
-  using Reference = std::shared_ptr<Allocation>;
-  auto reference = std::make_unique<Reference>(kept);
-  const cudaHostFn_t drop = [](void* held) { delete static_cast<Reference*>(held); };
-  cudaUserObject_t object;
-  check(op,
-        cudaUserObjectCreate(&object, reference.get(), drop, 1, cudaUserObjectNoDestructorSync));
-  static_cast<void>(reference.release());
-  check(op, cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
-}
-
 /// Recording an event takes a fifth of a call's host time. So a stream instead holds the memory
 /// that it has used, and records the event at its first use of any memory after a drop. A stream
 /// that is never used again holds on for ever, so only a few streams do this, and only for small
@@ -129,7 +119,7 @@ class HoldingStreams {
   void count_drop() { ++drops_; }
 
   /// Returns false if the caller must record the event.
-  bool hold(Stream stream, unsigned long long id, const std::shared_ptr<Allocation>& used) {
+  bool hold(Stream stream, uint64_t id, const std::shared_ptr<Allocation>& used) {
     const std::lock_guard lock(mutex_);
     auto holder = std::ranges::find(holders_, std::pair(stream.device, id), &Holder::stream);
     if (holder == holders_.end()) {
@@ -153,7 +143,7 @@ class HoldingStreams {
   static constexpr size_t kMaxStreams = 8, kMaxBytes = 16 << 20;
 
   struct Holder {
-    std::pair<int, unsigned long long> stream;
+    std::pair<int, uint64_t> stream;
     uint64_t drops_seen = 0;
     std::vector<std::shared_ptr<Allocation>> held;
   };
@@ -164,17 +154,14 @@ class HoldingStreams {
 };
 
 void keep_until_done(Stream stream, const std::shared_ptr<Allocation>& used, bool is_last_use) {
-  unsigned long long id = 0;       // A handle may be reused, and an id may not.
+  std::optional<uint64_t> id = 0;
   if (stream.handle != nullptr) {  // The default stream is never captured or destroyed.
     const DeviceGuard guard(stream);
-    cudaStreamCaptureStatus status;
-    cudaGraph_t graph = nullptr;
-    check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
-    if (status == cudaStreamCaptureStatusActive) return retain_in_graph(stream.op, graph, used);
-    check(stream.op, cudaStreamGetId(handle_of(stream), &id));
-    ++id;
+    if (retain_if_capturing(stream, used)) return;
+    id = stream_id(stream);
   }
-  if (is_last_use || !HoldingStreams::get().hold(stream, id, used)) used->record_use(stream, id);
+  if (is_last_use || !id || !HoldingStreams::get().hold(stream, *id, used))
+    used->record_use(stream, id);
 }
 
 }  // namespace

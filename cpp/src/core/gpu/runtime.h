@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "core/checks/faults.h"
+#include "core/gpu/target.h"
 #include "ngramops/tensor.h"
 
 namespace ngramops::detail::cuda {

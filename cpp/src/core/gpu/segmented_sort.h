@@ -1,4 +1,4 @@
-// CUB's segmented radix sort, instantiated once because it is slow to compile.
+// The segmented radix sort of CUB or rocPRIM, instantiated once because it is slow to compile.
 #pragma once
 
 #include "core/gpu/runtime.h"

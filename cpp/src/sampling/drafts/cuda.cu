@@ -15,7 +15,7 @@ struct PathMemory {
   int32_t node, depth;
 
   __device__ static PathMemory& get() {
-    __shared__ PathMemory memory;
+    NGRAMOPS_SHARED(PathMemory, memory);
     return memory;
   }
 };
@@ -91,7 +91,7 @@ void run_cuda(const VerifyArgs& given, Stream stream) {
   const SliceGrid grid = plan_selection(stream, batch, logits.width, logits.dtype);
   const WithOdds<VerifyArgs> args{given, plan_redraw_odds(stream, batch)};
   FloatTypes::with(logits.dtype, [&]<class T>(T) {
-    launch_selection<verify_draft_kernel<T, false>, verify_draft_kernel<T, true>>(
+    launch_selection<verify_draft_kernel<T, cuda::kPortable>, verify_draft_kernel<T, true>>(
         stream, args, batch, logits.dtype, grid);
   });
 }

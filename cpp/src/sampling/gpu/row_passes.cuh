@@ -16,7 +16,7 @@ struct PassMemory {
   SampleResult drawn;
 
   __device__ static PassMemory& get() {
-    __shared__ PassMemory memory;
+    NGRAMOPS_SHARED(PassMemory, memory);
     return memory;
   }
 };

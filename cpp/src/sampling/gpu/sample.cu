@@ -130,8 +130,8 @@ void run_cuda(const SampleArgs& given, Stream stream) {
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);
   }
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<ContiguousRow<T>, false>, sample_kernel<ContiguousRow<T>, true>>(
-        stream, args, in.rows, in.dtype, grid);
+    launch_selection<sample_kernel<ContiguousRow<T>, cuda::kPortable>,
+                     sample_kernel<ContiguousRow<T>, true>>(stream, args, in.rows, in.dtype, grid);
   });
 }
 

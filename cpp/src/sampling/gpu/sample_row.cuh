@@ -27,7 +27,7 @@ struct SampleMemory {
   alignas(kSearchAlignment) uint64_t machines[kWarpSize][sizeof(SamplingStateMachine) / 8 | 1];
 
   __device__ static SampleMemory& get() {
-    __shared__ SampleMemory memory;
+    NGRAMOPS_SHARED(SampleMemory, memory);
     return memory;
   }
   __device__ static SamplingStateMachine& machine(int lane = 0) {

@@ -65,8 +65,8 @@ void run_cuda(const ScoreArgs& args, Stream stream) {
   const Matrix& in = args.in;
   const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype);
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<score_kernel<T, false>, score_kernel<T, true>>(stream, args, in.rows, in.dtype,
-                                                                    grid);
+    launch_selection<score_kernel<T, cuda::kPortable>, score_kernel<T, true>>(stream, args, in.rows,
+                                                                              in.dtype, grid);
   });
 }
 

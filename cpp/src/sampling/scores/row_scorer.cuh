@@ -107,7 +107,7 @@ class RowScorer {
   };
 
   __device__ static Memory& memory() {
-    __shared__ Memory own;
+    NGRAMOPS_SHARED(Memory, own);
     return own;
   }
   __device__ static bool is_first() { return threadIdx.x == 0 && cuda::cluster_rank() == 0; }

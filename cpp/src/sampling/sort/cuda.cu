@@ -12,7 +12,7 @@ constexpr int kThreads = 1024;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) compact_kernel(const __grid_constant__ SortArgs args) {
-  __shared__ RowJob job;
+  NGRAMOPS_SHARED(RowJob, job);
   pdl_wait_and_trigger();
   if (threadIdx.x == 0) job = args.sample.job(blockIdx.x);
   __syncthreads();

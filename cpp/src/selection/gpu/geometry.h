@@ -11,7 +11,7 @@ inline constexpr int kSelectBlocksResident = 2;  ///< Three on a multiprocessor 
 inline constexpr int kChunkBytes = 64;           ///< What a thread loads in one step.
 inline constexpr int kTagBytes = 16;             ///< What it keeps of them, if the row is tagged.
 /// For each thread. More would take memory that L1 needs for loads in flight.
-inline constexpr int kMaxMaximaBytes = 40;
+inline constexpr int kMaxMaximaBytes = cuda::kPortable ? 8 : 40;
 
 /// Blocks that share a row: as many as fill `slots`, while each has `least` of it to read.
 constexpr int plan_cluster(int64_t rows, int64_t row_bytes, int64_t least, int64_t slots,

@@ -14,6 +14,10 @@ struct SelectionLaunch {
 /// What a kernel with tags may have in static shared memory, beside that of its slice.
 inline constexpr int kOwnStaticBytes = 7 * 1024;
 
+// scripts/check_code_objects.py holds their static shared memory to the other 16 KiB.
+static_assert(!cuda::kPortable ||
+              sizeof(SelectionMemory) + kMaxMaximaBytes * kSelectThreads <= 48 * 1024);
+
 inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width, DType dtype,
                                 bool probabilities = false) {
   const cuda::DeviceFacts facts = cuda::device_facts(stream);
@@ -27,7 +31,7 @@ inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width
 }
 
 /// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to
-/// itself.
+/// itself. In a portable build it always has, so the first need not be another.
 template <auto Kernel, auto OneBlockPerSmKernel, class Args>
 void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType dtype,
                       const SliceGrid& grid) {

@@ -16,10 +16,10 @@ struct EditMemory {
   /// From the first pass, so that later ones seldom read a thread's edits again.
   float best[kSelectThreads];
   uint32_t best_position[kSelectThreads];
-  __nv_bfloat16 second_best[kSelectThreads];  ///< Rounded up.
+  BFloat16 second_best[kSelectThreads];  ///< Rounded up.
 
   __device__ static EditMemory& get() {
-    __shared__ EditMemory memory;
+    NGRAMOPS_SHARED(EditMemory, memory);
     return memory;
   }
 };
@@ -94,7 +94,7 @@ struct EditedRow : ContiguousRow<T> {
       }
     }
     memory.best[threadIdx.x] = best, memory.best_position[threadIdx.x] = best_token + begin;
-    memory.second_best[threadIdx.x] = __float2bfloat16_ru(second);
+    memory.second_best[threadIdx.x] = cuda::round_upward<BFloat16>(second);
     return best;
   }
 
@@ -107,7 +107,7 @@ struct EditedRow : ContiguousRow<T> {
     if (!reaches(value)) [[likely]]
       return;
     uint32_t position = memory.best_position[threadIdx.x];
-    const bool alone = !reaches(memory.second_best[threadIdx.x]);
+    const bool alone = !reaches(to_float(memory.second_best[threadIdx.x]));
     NGRAMOPS_NO_UNROLL
     for (int32_t i = thread(); i < memory.edits.count; i += threads()) {
       if (!alone) {
@@ -167,7 +167,7 @@ struct EditedRow : ContiguousRow<T> {
     Pack<uint32_t, Packs> bits;
     if (begin == 0 && (first + (Packs - 1) * kStep) / 32 < plane.count) [[likely]] {
       const auto* bytes = reinterpret_cast<const uint8_t*>(plane.words) + first / 8;
-      __builtin_assume(__isGlobal(bytes));
+      NGRAMOPS_ASSUME_GLOBAL(bytes);
 #pragma unroll
       for (int p = 0; p < Packs; ++p)
         bits.at[p] = bytes[p * kStep / 8] >> (ChunkT::kPerPack < 8 ? first % 8 : 0);

@@ -19,7 +19,7 @@ __device__ bool open_row(const SamplerStepArgs& args) {
   StepMemory& memory = StepMemory::get();
   const int64_t b = cluster_id(), slot = args.slots[b], logits_row = args.logits_rows[b];
   const int64_t mask_row = args.bitmask.rows[b];
-  const uint4 word = load_record_word(args.view, slot);
+  const cuda::Bytes16 word = load_record_word(args.view, slot);
   // Before any store, which would make the rule load the indices again.
   const bool finds_fault = bool(args.fault<BlockTeam>(b));
   store_record_word(word);
@@ -83,7 +83,8 @@ void run_cuda(const SamplerStepArgs& given, Stream stream) {
   const SliceGrid grid = plan_selection(stream, batch, given.logits.width, dtype);
   const WithOdds<SamplerStepArgs> args{given, plan_redraw_odds(stream, batch)};
   FloatTypes::with(dtype, [&]<class T>(T) {
-    launch_selection<step_kernel<T, false>, step_kernel<T, true>>(stream, args, batch, dtype, grid);
+    launch_selection<step_kernel<T, cuda::kPortable>, step_kernel<T, true>>(stream, args, batch,
+                                                                            dtype, grid);
   });
 }
 

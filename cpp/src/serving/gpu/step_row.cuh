@@ -14,23 +14,23 @@ struct StepMemory {
   int64_t slot, mask_row, output_row;
 
   __device__ static StepMemory& get() {
-    __shared__ StepMemory memory;
+    NGRAMOPS_SHARED(StepMemory, memory);
     return memory;
   }
 };
 
-inline constexpr int kRecordWords = sizeof(SlotRecord) / sizeof(uint4);
+inline constexpr int kRecordWords = sizeof(SlotRecord) / sizeof(cuda::Bytes16);
 
 /// This thread's part of the slot's record, which is zeros if there is no such slot.
-__device__ uint4 load_record_word(const SamplerView& view, int64_t slot) {
+__device__ cuda::Bytes16 load_record_word(const SamplerView& view, int64_t slot) {
   return threadIdx.x < kRecordWords && view.has(slot)
-             ? reinterpret_cast<const uint4*>(view.records + slot)[threadIdx.x]
-             : uint4{};
+             ? reinterpret_cast<const cuda::Bytes16*>(view.records + slot)[threadIdx.x]
+             : cuda::Bytes16{};
 }
 
-__device__ void store_record_word(uint4 word) {
+__device__ void store_record_word(cuda::Bytes16 word) {
   if (threadIdx.x < kRecordWords)
-    reinterpret_cast<uint4*>(&StepMemory::get().record)[threadIdx.x] = word;
+    reinterpret_cast<cuda::Bytes16*>(&StepMemory::get().record)[threadIdx.x] = word;
 }
 
 /// Asks L2 for this block's share of those bytes, which are a multiple of 16.

@@ -13,7 +13,7 @@ struct PathMemory {
   int32_t node, depth;
 
   __device__ static PathMemory& get() {
-    __shared__ PathMemory memory;
+    NGRAMOPS_SHARED(PathMemory, memory);
     return memory;
   }
 };
@@ -32,7 +32,7 @@ __device__ void point_at(const SamplerVerifyArgs& args, int32_t node, int32_t de
 __device__ __noinline__ bool open_request(const SamplerVerifyArgs& args) {
   StepMemory& memory = StepMemory::get();
   const int64_t b = cluster_id(), slot = args.slots[b];
-  const uint4 word = load_record_word(args.view, slot);
+  const cuda::Bytes16 word = load_record_word(args.view, slot);
   const Fault found = args.fault<BlockTeam>(b);
   store_record_word(word);
   if (threadIdx.x == kWarpSize)
@@ -109,8 +109,8 @@ void run_cuda(const SamplerVerifyArgs& given, Stream stream) {
   const SliceGrid grid = plan_selection(stream, batch, given.logits.width, dtype);
   const WithOdds<SamplerVerifyArgs> args{given, plan_redraw_odds(stream, batch)};
   FloatTypes::with(dtype, [&]<class T>(T) {
-    launch_selection<verify_kernel<T, false>, verify_kernel<T, true>>(stream, args, batch, dtype,
-                                                                      grid);
+    launch_selection<verify_kernel<T, cuda::kPortable>, verify_kernel<T, true>>(stream, args, batch,
+                                                                                dtype, grid);
   });
 }
 

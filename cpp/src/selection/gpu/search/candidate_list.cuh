@@ -13,7 +13,7 @@ struct KeyList {
   /// Calls `body(sort_key, index)` for those in the range, spread over the block.
   template <class Body>
   __device__ void for_each(KeyRange range, const Body& body) const {
-    __builtin_assume(__isShared(sort_keys));
+    NGRAMOPS_ASSUME_SHARED(sort_keys);
     NGRAMOPS_NO_UNROLL
     for (uint32_t i = threadIdx.x; i < size; i += kSelectThreads) {
       if (range.contains(sort_keys[i])) body(sort_keys[i], i);
@@ -24,7 +24,7 @@ struct KeyList {
 /// Lives in shared memory. Every thread of the cluster makes each call, with the same arguments.
 class CandidateList {
  public:
-  static constexpr uint32_t kCapacity = 2048;
+  static constexpr uint32_t kCapacity = cuda::kPortable ? 512 : 2048;
 
   /// A barrier must follow.
   __device__ void clear() {

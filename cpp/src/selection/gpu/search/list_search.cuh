@@ -55,7 +55,7 @@ class ListSearch {
           const bool has = lane < hit.count;
           const SortKey sort_key =
               has ? list.sort_keys[few ? lane : members_[hit.digit][lane]] : kMaxSortKey;
-          const uint32_t amount = has & at.range.contains(sort_key) ? measure(sort_key) : 0;
+          const uint32_t amount = (has & at.range.contains(sort_key)) ? measure(sort_key) : 0;
           const uint64_t inclusive = hit.prefix + inclusive_sum_by_key(sort_key, amount, hit.count);
           const bool ends = search.reaches(inclusive) & !search.reaches(inclusive - amount);
           if (ends) found = {sort_key, inclusive};

@@ -1,10 +1,8 @@
 // The part of a row that a thread holds in its registers, and packed operations on it.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include "core/gpu/collectives.cuh"
+#include "core/gpu/packed.cuh"
 #include "selection/gpu/geometry.h"
 #include "selection/sort_keys.h"
 
@@ -18,10 +16,9 @@ __device__ __forceinline__ T max_or_nan(T a, T b) {
 /// The least range that holds the same values of `T`.
 template <class T>
 __device__ __forceinline__ ValueRange rounded_inward(ValueRange range) {
-  if constexpr (std::is_same_v<T, Float16>)
-    return {__float2half_ru(range.low), __float2half_rd(range.high)};
-  else if constexpr (std::is_same_v<T, BFloat16>)
-    return {__float2bfloat16_ru(range.low), __float2bfloat16_rd(range.high)};
+  if constexpr (sizeof(T) == 2)
+    return {to_float(cuda::round_upward<T>(range.low)),
+            to_float(cuda::round_downward<T>(range.high))};
   else
     return range;
 }
@@ -75,19 +72,18 @@ struct Chunk {
   __device__ uint32_t hits(ValueRange range) const {
     uint32_t bits = 0;
     if constexpr (kPerWord == 1) {
-      // A GPU adds floats twice as fast as it compares them. Its NaNs have no sign, so they pass.
       const float middle = range.low / 2 + range.high / 2;
       const float reach = fmaxf(range.high - middle, middle - range.low);
 #pragma unroll
       for (int i = kSize - 1; i >= 0; --i)
-        bits = __funnelshift_l(bit_cast<uint32_t>(reach - fabsf((*this)[i] - middle)), bits, 1);
+        bits = cuda::shift_in_sign(bits, reach - fabsf((*this)[i] - middle));
       bits ^= (1u << kSize) - 1;
     } else {
-      const Pair low = twice(range.low), high = twice(range.high);
+      const uint32_t low = twice(range.low), high = twice(range.high);
 #pragma unroll
       for (int w = 0; w < kWords; ++w) {
-        bits |= __hgeu2_mask(pair_of(words[w]), low) & __hleu2_mask(pair_of(words[w]), high) &
-                0x10001u << w;
+        bits |= cuda::packed_not_below<T>(words[w], low) &
+                cuda::packed_not_above<T>(words[w], high) & 0x10001u << w;
       }
     }
     return bits;
@@ -105,7 +101,7 @@ struct Chunk {
       uint32_t halves[2] = {};  // Even elements in their low 16 bits, odd ones in the high.
 #pragma unroll
       for (int w = 0; w < kWords; ++w)
-        halves[w / 8] |= __heq2_mask(pair_of(words[w]), twice(value)) & 0x20001u << 2 * (w % 8);
+        halves[w / 8] |= cuda::packed_equal<T>(words[w], twice(value)) & 0x20001u << 2 * (w % 8);
       bits = __byte_perm(halves[0], halves[1], 0x5410) | __byte_perm(halves[0], halves[1], 0x7632);
     }
     return bits;
@@ -152,8 +148,6 @@ struct Chunk {
   }
 
  private:
-  using Pair = std::conditional_t<std::is_same_v<T, Float16>, __half2, __nv_bfloat162>;
-
   /// Stores -inf over every element that is not at least `least`, a value of `T` or NaN.
   __device__ void mask_below(float least) {
 #pragma unroll
@@ -162,17 +156,16 @@ struct Chunk {
       if constexpr (kPerWord == 1)
         kept = bit_cast<float>(word) >= least ? ~0u : 0;
       else
-        kept = __hge2_mask(pair_of(word), twice(least));
+        kept = cuda::packed_at_least<T>(word, twice(least));
       word = (word & kept) | (kMasked & ~kept);
     }
   }
 
-  __device__ static Pair pair_of(uint32_t word) { return reinterpret_cast<const Pair&>(word); }
-  __device__ static Pair twice(float value) {
+  __device__ static uint32_t twice(float value) {
     if constexpr (std::is_same_v<T, BFloat16>)
-      return pair_of(__byte_perm(bit_cast<uint32_t>(value), 0, 0x3232));
+      return __byte_perm(bit_cast<uint32_t>(value), 0, 0x3232);
     else
-      return pair_of(bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u);
+      return bit_cast<BitsOf<T>>(from_float<T>(value)) * 0x10001u;
   }
 };
 

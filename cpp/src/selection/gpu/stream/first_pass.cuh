@@ -106,7 +106,8 @@ class FirstPass {
   /// of a short slice that a search is likeliest to need.
   __device__ static void warm_cache() {
     constexpr int kMaxSteps = 3, kNearOctaves = 11;
-    static_assert(kMaxSteps * sizeof(typename Source::Stored) <= kMaxMaximaBytes);
+    static_assert(cuda::kPortable ||
+                  kMaxSteps * sizeof(typename Source::Stored) <= kMaxMaximaBytes);
     const Slice slice;
     const Binning& binning = memory().guessed_binning;
     const bool pays = (cuda::cluster_size() > 1) & (slice.max_steps() <= kMaxSteps);

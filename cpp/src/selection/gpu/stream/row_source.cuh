@@ -57,8 +57,8 @@ struct MemoryRow {
   /// `first` is the position of the lane's first element. Loads its first `Packs` packs.
   template <int Packs = ChunkT::kPacks>
   __device__ ChunkT load(uint32_t first) const {
-    Pack<uint4, ChunkT::kPacks> packs;
-    const auto* source = reinterpret_cast<const uint4*>(base + first);
+    Pack<cuda::Bytes16, ChunkT::kPacks> packs;
+    const auto* source = reinterpret_cast<const cuda::Bytes16*>(base + first);
     if (contains_chunk(first)) [[likely]] {
 #pragma unroll
       for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
@@ -76,7 +76,7 @@ struct MemoryRow {
     }
     for (; partial != 0; partial &= partial - 1) {
       const int which = lowest_bit(partial);
-      const uint4 pack = load_partial(first + ChunkT::offset(which * ChunkT::kPerPack));
+      const cuda::Bytes16 pack = load_partial(first + ChunkT::offset(which * ChunkT::kPerPack));
 #pragma unroll
       for (int p = 0; p < Packs; ++p) {
         if (p == which) packs.at[p] = pack;
@@ -97,13 +97,13 @@ struct MemoryRow {
  private:
   __device__ int64_t step() const { return kStrided ? element_step : 1; }
 
-  __device__ uint4 load_partial(uint32_t start) const {
+  __device__ cuda::Bytes16 load_partial(uint32_t start) const {
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < ChunkT::kPerPack; ++i) {
       pack.at[i] = contains(start + i) ? base[(start + i) * step()] : negative_infinity<T>();
     }
-    return bit_cast<uint4>(pack);
+    return bit_cast<cuda::Bytes16>(pack);
   }
 };
 

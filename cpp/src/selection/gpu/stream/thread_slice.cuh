@@ -42,7 +42,7 @@ class ThreadSlice {
         chunk_maxima_(
             reinterpret_cast<Stored*>(cuda::dynamic_shared<char>() + saved().shape.maxima_offset) +
             threadIdx.x) {
-    __builtin_assume(__isGlobal(row.base));
+    NGRAMOPS_ASSUME_GLOBAL(row.base);
   }
 
   const Source row;
@@ -232,7 +232,7 @@ class ThreadSlice {
   };
 
   __device__ static Saved& saved() {
-    __shared__ Saved memory;
+    NGRAMOPS_SHARED(Saved, memory);
     return memory;
   }
   __device__ int maxima() const { return (steps() + (1 << maxima_shift_) - 1) >> maxima_shift_; }

@@ -1,0 +1,49 @@
+// HIP under CUDA's names, for the calls that mean the same in both.
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#define cudaDeviceAttr hipDeviceAttribute_t
+#define cudaDeviceGetAttribute hipDeviceGetAttribute
+#define cudaDeviceSynchronize hipDeviceSynchronize
+#define cudaError_t hipError_t
+#define cudaErrorNotReady hipErrorNotReady
+#define cudaEvent_t hipEvent_t
+#define cudaEventCreateWithFlags hipEventCreateWithFlags
+#define cudaEventDestroy hipEventDestroy
+#define cudaEventDisableTiming hipEventDisableTiming
+#define cudaEventQuery hipEventQuery
+#define cudaEventRecord hipEventRecord
+#define cudaEventSynchronize hipEventSynchronize
+#define cudaFreeAsync hipFreeAsync
+#define cudaGetDevice hipGetDevice
+#define cudaGetDeviceCount hipGetDeviceCount
+#define cudaGetErrorName hipGetErrorName
+#define cudaGetErrorString hipGetErrorString
+#define cudaGetLastError hipGetLastError
+#define cudaHostAlloc hipHostMalloc
+// Without coherence the host would not see a kernel's atomics.
+#define cudaHostAllocMapped (hipHostMallocMapped | hipHostMallocCoherent)
+#define cudaMallocFromPoolAsync hipMallocFromPoolAsync
+#define cudaMemAllocationTypePinned hipMemAllocationTypePinned
+#define cudaMemcpyAsync hipMemcpyAsync
+#define cudaMemcpyHostToDevice hipMemcpyHostToDevice
+#define cudaMemLocationTypeDevice hipMemLocationTypeDevice
+#define cudaMemPool_t hipMemPool_t
+#define cudaMemPoolAttrReleaseThreshold hipMemPoolAttrReleaseThreshold
+#define cudaMemPoolCreate hipMemPoolCreate
+#define cudaMemPoolProps hipMemPoolProps
+#define cudaMemPoolSetAttribute hipMemPoolSetAttribute
+#define cudaStream_t hipStream_t
+#define cudaStreamCaptureMode hipStreamCaptureMode
+#define cudaStreamCaptureModeRelaxed hipStreamCaptureModeRelaxed
+#define cudaStreamCaptureStatus hipStreamCaptureStatus
+#define cudaStreamCaptureStatusNone hipStreamCaptureStatusNone
+#define cudaStreamCreateWithFlags hipStreamCreateWithFlags
+#define cudaStreamIsCapturing hipStreamIsCapturing
+#define cudaStreamLegacy nullptr
+#define cudaStreamNonBlocking hipStreamNonBlocking
+#define cudaStreamSynchronize hipStreamSynchronize
+#define cudaStreamWaitEvent hipStreamWaitEvent
+#define cudaSuccess hipSuccess
+#define cudaThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode

@@ -1,0 +1,158 @@
+// The parts of the runtime in which CUDA differs from HIP.
+#include <cudaTypedefs.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/gpu/checked.h"
+#include "core/settings.h"
+
+namespace ngramops {
+namespace detail::cuda {
+namespace {
+
+constexpr int kDefaultSharedLimit = 48 * 1024;
+
+/// Returns how much dynamic shared memory the kernel may now have.
+int allow_all_shared_memory(Stream stream, const void* kernel) {
+  cudaFuncAttributes attributes;
+  check(stream.op, cudaFuncGetAttributes(&attributes, kernel));
+  const int limit = (kPortable ? kPortableSharedBytes
+                               : attribute(stream, cudaDevAttrMaxSharedMemoryPerBlockOptin)) -
+                    static_cast<int>(attributes.sharedSizeBytes);
+  check(stream.op,
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+  return limit;
+}
+
+/// For blocks that each fill a multiprocessor. A MIG slice may allow fewer than the whole card.
+int largest_cluster(Stream stream) {
+  const cudaLaunchConfig_t config{
+      .gridDim = dim3(kMaxCluster),
+      .blockDim = dim3(1024),
+      .dynamicSmemBytes = static_cast<size_t>(allow_all_shared_memory(stream, probe_kernel()))};
+  int blocks = 0;
+  check(stream.op, cudaOccupancyMaxPotentialClusterSize(&blocks, probe_kernel(), &config));
+  return std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
+}
+
+/// The runtime cannot say whether a thread has a context, so the driver is asked.
+struct ContextCalls {
+  explicit ContextCalls(const char* op) {
+    const auto find = [op]<class Function>(const char* name, Function& function) {
+      void* address = nullptr;
+      check(op, cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault));
+      function = reinterpret_cast<Function>(address);
+    };
+    find("cuCtxGetCurrent", get_current);
+    find("cuCtxSetCurrent", set_current);
+  }
+
+  PFN_cuCtxGetCurrent_v4000 get_current;
+  PFN_cuCtxSetCurrent_v4000 set_current;
+};
+
+const ContextCalls& context_calls(const char* op) {
+  static const ContextCalls calls(op);
+  return calls;
+}
+
+}  // namespace
+
+DeviceGuard::DeviceGuard(Stream stream) {
+  if (current_device(stream.op) == stream.device) return;
+  CUcontext previous = nullptr;
+  context_calls(stream.op).get_current(&previous);
+  check(stream.op, cudaSetDevice(stream.device));
+  previous_ = reinterpret_cast<uintptr_t>(previous);
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (previous_) context_calls("").set_current(reinterpret_cast<CUcontext>(*previous_));
+}
+
+DeviceFacts query_device(Stream stream) {
+  // The driver may run a newer card on PTX for an older one, which has neither of these features.
+  cudaFuncAttributes loaded;
+  check(stream.op, cudaFuncGetAttributes(&loaded, probe_kernel()));
+  const bool hopper = !kPortable && loaded.ptxVersion >= 90;
+  return {.multiprocessors = attribute(stream, cudaDevAttrMultiProcessorCount),
+          .shared_bytes = kPortable
+                              ? kPortableSharedBytes
+                              : attribute(stream, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+          .max_cluster = hopper ? largest_cluster(stream) : 1,
+          .dependent_launch = hopper && settings().dependent_launch};
+}
+
+void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
+                    std::atomic<uint64_t>& configured) {
+  const uint64_t device_bit = uint64_t{1} << stream.device;
+  // Static shared memory counts towards the default limit, so leave room for some.
+  if (geometry.shared_bytes > kDefaultSharedLimit / 2 && !(configured & device_bit)) {
+    allow_all_shared_memory(stream, kernel);
+    configured |= device_bit;
+  }
+
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (geometry.cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(geometry.cluster), 1, 1};
+  }
+  if (device_facts(stream).dependent_launch) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(geometry.blocks)),
+                                  .blockDim = dim3(geometry.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(geometry.shared_bytes),
+                                  .stream = handle_of(stream),
+                                  .attrs = attributes,
+                                  .numAttrs = count};
+  void* parameters[] = {const_cast<void*>(args)};
+  check(stream.op, cudaLaunchKernelExC(&config, kernel, parameters));
+}
+
+const void* map_pinned(Stream stream, const void* host) {
+  const DeviceGuard guard(stream);
+  cudaPointerAttributes attributes;
+  check(stream.op, cudaPointerGetAttributes(&attributes, host));
+  return attributes.type == cudaMemoryTypeUnregistered ? nullptr : attributes.devicePointer;
+}
+
+bool retain_if_capturing(Stream stream, const std::shared_ptr<void>& kept) {
+  cudaStreamCaptureStatus status;
+  cudaGraph_t graph = nullptr;
+  check(stream.op, cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph));
+  if (status != cudaStreamCaptureStatusActive) return false;
+  using Reference = std::shared_ptr<void>;
+  auto reference = std::make_unique<Reference>(kept);
+  const cudaHostFn_t drop = [](void* held) { delete static_cast<Reference*>(held); };
+  cudaUserObject_t object;
+  check(stream.op,
+        cudaUserObjectCreate(&object, reference.get(), drop, 1, cudaUserObjectNoDestructorSync));
+  static_cast<void>(reference.release());
+  check(stream.op, cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  return true;
+}
+
+std::optional<uint64_t> stream_id(Stream stream) {
+  unsigned long long id = 0;
+  check(stream.op, cudaStreamGetId(handle_of(stream), &id));
+  return id + 1;
+}
+
+}  // namespace detail::cuda
+
+Device device_of_managed_memory(const void* data) {
+  using namespace detail::cuda;
+  constexpr const char* kOp = "from_dlpack";
+  cudaPointerAttributes attributes{};
+  if (data != nullptr) check(kOp, cudaPointerGetAttributes(&attributes, data));
+  const bool managed = attributes.type == cudaMemoryTypeManaged;
+  return Device::cuda(managed ? attributes.device : current_device(kOp));
+}
+
+GpuVendor gpu_vendor() { return GpuVendor::kNvidia; }
+
+}  // namespace ngramops
