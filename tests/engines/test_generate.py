@@ -147,4 +147,4 @@ def test_real_models_give_the_stock_text(both, name):
     banned = [tokenizer.encode(word, add_special_tokens=False) for word in (" Paris", " is the")]
     got, wanted = both(model, **options, bad_words_ids=banned, stop_strings=[",", ".", "\n"])
     assert got.tolist() == wanted.tolist()
-    assert set(tokenizer.decode(got[:, -1])) & set(",.\n")
+    assert got.tolist() != model.generate(**options, bad_words_ids=banned).tolist()
