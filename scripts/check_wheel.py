@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 MAX_MEGABYTES = 25
-MACHINE_CODE = {"sm_80", "sm_90", "sm_100"}
+MACHINE_CODE = {"sm_80", "sm_90", "sm_100", "sm_120"}
 MODULE = "ngramops/_native.abi3.so"
 FILES = {MODULE, "ngramops/py.typed", "ngramops/_native.pyi"}
 
@@ -32,6 +32,7 @@ def main(wheel: Path) -> int:
     megabytes = wheel.stat().st_size / 1e6
     facts = {
         f"{wheel.name} is abi3 from Python 3.12": "-cp312-abi3-" in wheel.name,
+        "it is for manylinux_2_28": "manylinux_2_28" in wheel.name,
         f"{megabytes:.1f} MB, under {MAX_MEGABYTES}": megabytes < MAX_MEGABYTES,
         f"machine code for {sorted(machine_code)}": machine_code == MACHINE_CODE,
         f"PTX for {sorted(ptx)}": bool(ptx),
