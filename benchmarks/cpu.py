@@ -108,8 +108,10 @@ def trie_cases(bench: Bench) -> Iterator[Case]:
 
 
 def cases(bench: Bench) -> Iterator[Case]:
-    for kind, lead in (("llm", 50), ("flat", 30)):
-        limits = times(1 / lead, "transformers"), times(2, "max")
+    for kind, limits in (
+        ("llm", (times(1 / 50, "transformers"), times(2, "max"))),
+        ("flat", (times(6, "max"), times(3, "max"))),
+    ):
         yield Case(f"sample top-p {kind}", [1], partial(sample, bench, kind, 0), *limits)
         build = partial(sample, bench, kind, sampling.TOP_K)
         yield Case(f"sample top-k top-p {kind}", [1], build, times(2, "max"), times(1.2, "max"))

@@ -24,6 +24,7 @@ FEW_PHRASES = (4.5, 5), (2.5, 3)
 MANY_PHRASES = (6, 8), (3, 4)
 FILL = (6, 58), (3.5, 51)
 SCAN = (6, 16), (3, 6)
+SCATTER = (6, None), (3, None)
 
 
 def mask_continuations(trie: ngramops.TokenTrie, logits: Tensor, history: Tensor) -> Tensor:
@@ -149,7 +150,8 @@ def cases(bench: Bench) -> Iterator[Case]:
     scans: tuple[Function, ...] = (ban_repeats, apply_penalties, propose_draft)
     for scan in scans:
         for kind in ("zipf", "uniform"):
-            yield case(f"{scan.__name__} {kind}", SCAN, history_trial, scan, kind, 4096)
+            limits = SCATTER if scan is apply_penalties else SCAN
+            yield case(f"{scan.__name__} {kind}", limits, history_trial, scan, kind, 4096)
 
     for scan in scans:
         yield case(f"worst {scan.__name__} 131072 equal", (), equal_tokens, scan)

@@ -21,6 +21,9 @@ PAST = 1024
 REAL_ROWS = 78 * VOCAB
 DEVICE_ROWS = 11 * VOCAB
 """For each of 12 columns: 8.9 GB in all."""
+SERVER_ROWS = 19 * VOCAB
+"""15 GB."""
+SERVER_TABLE = 4096, 32_768
 PINNED_ROWS = VOCAB
 """0.8 GB: far past any cache, and quick to pin."""
 
@@ -39,13 +42,18 @@ def weight_for(bench: Bench, hash: ngramops.NgramHash, pinned: bool = False) -> 
     return bench.shared(("weight", hash.num_rows, pinned), make)
 
 
-def requests(bench: Bench, shape: str) -> Inputs:
-    """Tokens, counts, table, rows and positions. Several requests of several tokens are ragged."""
+def requests(bench: Bench, shape: str, server: bool = False) -> Inputs:
+    """Tokens, counts, table, rows and positions. Several requests of several tokens are ragged.
+
+    A `server` has one token table of SERVER_TABLE's shape, which all calls share.
+    """
     batch, length = (bench.size(int(size), 6) for size in shape.split("x"))
     tokens = bench.integers(batch, length, low=EOS + 1, high=VOCAB)
-    table = bench.integers(batch, PAST + 2 * length, low=EOS + 1, high=VOCAB)
-    rows = bench.uniform(batch).argsort().int()
-    positions = bench.integers(batch, low=3, high=PAST)
+    size = [bench.size(n, 64) for n in SERVER_TABLE] if server else [batch, PAST + 2 * length]
+    make = partial(bench.integers, *size, low=EOS + 1, high=VOCAB)
+    table = bench.shared("token table", make) if server else make()
+    rows = bench.uniform(len(table)).argsort()[:batch].int()
+    positions = bench.integers(batch, high=max(size[1] - 2 * length, 1))
     if batch == 1 or length == 1:
         return tokens, None, table, rows, positions
     spread = bench.integers(batch // 2, high=length)
@@ -71,19 +79,21 @@ def torch_ids(hash: TorchHash, *request: Tensor) -> Tensor:
         rows, columns = rows[owners], (positions - ends + counts)[owners] + places
     cells = rows.long() * table.shape[1] + columns
     table.view(-1).scatter_(0, cells.flatten(), tokens.flatten())
-    return hash(table.take(cells[..., None] + torch.arange(1 - hash.order, 1, device=cells.device)))
+    back = torch.arange(1 - hash.order, 1, device=cells.device)
+    windows = table.take(cells[..., None] + back)
+    return hash(windows.masked_fill_(columns[..., None] + back < 0, EOS))
 
 
-def ngram_ids(bench: Bench, shape: str) -> Trial:
+def ngram_ids(bench: Bench, shape: str, server: bool = False) -> Trial:
     hash = longcat(bench, REAL_ROWS)
-    inputs = bench.each_call(partial(requests, bench, shape))
+    inputs = bench.each_call(partial(requests, bench, shape, server))
     by_torch = partial(torch_ids, TorchHash(hash, bench.device))
     size = inputs[0][0].nbytes * (2 + hash.columns)
     return Trial(partial(ids_of, hash), inputs, same_as(by_torch), size, {"torch": Peer(by_torch)})
 
 
-def ngram_embedding(bench: Bench, shape: str, pinned: bool = False) -> Trial:
-    hash = longcat(bench, PINNED_ROWS if pinned else DEVICE_ROWS)
+def ngram_embedding(bench: Bench, shape: str, pinned: bool = False, server: bool = False) -> Trial:
+    hash = longcat(bench, PINNED_ROWS if pinned else SERVER_ROWS if server else DEVICE_ROWS)
     weight, torch_hash = weight_for(bench, hash, pinned), TorchHash(hash, bench.device)
 
     def run(tokens: Tensor, counts: Tensor, table: Tensor, rows: Tensor, at: Tensor) -> Tensor:
@@ -95,7 +105,7 @@ def ngram_embedding(bench: Bench, shape: str, pinned: bool = False) -> Trial:
         ids = torch_ids(torch_hash, *request).to(weight.device)
         return torch.nn.functional.embedding(ids, weight).flatten(-2)
 
-    inputs = bench.each_call(partial(requests, bench, shape))
+    inputs = bench.each_call(partial(requests, bench, shape, server))
     gathered = inputs[0][0].numel() * hash.columns * weight[0].nbytes
     if pinned:  # Only the reads cross the bus.
         return Trial(run, inputs, same_as(by_torch), gathered)
@@ -108,4 +118,7 @@ def cases(bench: Bench) -> Iterator[Case]:
         "ngram_ids", SHAPES, partial(ngram_ids, bench), (3, 3.5, 7, 4.5, 6), (2, 2.5, 4, 2.5, 3)
     )
     yield Case("ngram_embedding", SHAPES, embed, (4, 23, 44, 42, 158), (2, 17, 34, 34, 134))
+    yield Case("ngram_ids large tables", SHAPES[4:], partial(ngram_ids, bench, server=True), 5, 3)
+    build = partial(embed, server=True)
+    yield Case("ngram_embedding large tables", SHAPES[2:4], build, (42, 41), (36, 36))
     yield Case("ngram_embedding pinned", SHAPES[1:], partial(embed, pinned=True), 28, 38, "GB/s")

@@ -24,7 +24,8 @@ CLIFF = 1.5
 PEAKED = (10, 30, 80, 270), (6, 14, 40, 135)
 FLAT = (15, 38, 110, 390), (8, 20, 55, 190)
 FIRST_K = (10, 22, 60, 200), (6, 12, 34, 115)
-FILTER = (12, 38, 105, 370), (7, 22, 65, 240)
+FILTER = (10, 38, 72, 255), (7, 22, 60, 225)
+SCORED = (11, 20, 52, None), (8, 16, 42, None)
 SELECT = (9.5, 34, 100, 360), (6, 18, 60, 220)
 ARGMAX = (4.5, 12, 32, 112), (3, 9.5, 28, 103)
 TENSORRT_LLM_SORT = (872, 1303, 2432, 9344)
@@ -41,6 +42,13 @@ def sample(
         others["flashinfer"] = Peer(lambda logits, _: peers.flashinfer_sample(logits, top_p))
     inputs = [(rows, data.seeds(bench, rows)) for rows in data.rows(bench, kind, batch, **shape)]
     return Trial(run, inputs, same_on_cpu(), inputs[0][0].nbytes, others)
+
+
+def sample_with_log_probs(bench: Bench, kind: str, batch: int) -> Trial:
+    def run(logits: Tensor, seeds: Tensor) -> Any:
+        return ngramops.sample_with_log_probs(logits, top_p=TOP_P, seed=seeds, offset=0)
+
+    return dataclasses.replace(sample(bench, kind, batch), run=run, peers={})
 
 
 def sample_per_row(bench: Bench, kind: str, batch: int) -> Trial:
@@ -116,6 +124,11 @@ def cases(bench: Bench) -> Iterator[Case]:
     yield case("sample top-p", sample, "flat", *FLAT)
     for kind in ("llm", "flat"):
         yield case("sample top-k top-p", sample, kind, *FIRST_K, top_k=TOP_K)
+    for top_k, must, goal in ((1000, 75, 45), (10_000, 110, 60)):
+        limits = (None, None, must, None), (None, None, goal, None)
+        name = f"sample top-k {top_k} top-p"
+        yield case(name, sample, "llm", *limits, top_k=bench.size(top_k, 300))
+    yield case("sample_with_log_probs top-p", sample_with_log_probs, "llm", *SCORED)
     yield case("sample unfiltered", sample, "llm", *PEAKED, top_p=1.0)
     yield case("filter_logits top-p", filter_logits, "llm", *FILTER)
     yield case("argmax", argmax, "llm", *ARGMAX)
