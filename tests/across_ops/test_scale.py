@@ -86,6 +86,48 @@ def test_a_trie_is_linear_in_its_phrases(rng):
     assert ng.TokenTrie(many).nbytes < 10.5 * ng.TokenTrie(few).nbytes
 
 
+USUAL_SERVER = dict(slots=32, history=4096, listed=100)
+
+
+def serving(device, slots, history, listed):
+    """A sampler, and the work of filling its slots and taking a few steps."""
+    rng, vocab = np.random.default_rng(0), 20_000
+    words = rng.integers(vocab, size=(listed, 3))
+    params = ng.SamplingParams(
+        top_p=0.9,
+        frequency_penalty=0.1,
+        dry_multiplier=0.8,
+        no_repeat_ngram_size=4,
+        logit_bias=dict.fromkeys(words[:, 0].tolist(), 1),
+        bad_words_ids=words,
+        stop=[f"<{word}>" for word in words[:, 1]],
+        banned_strings=[f"{word}." for word in words[:, 2]],
+    )
+    logits = device.put(rng.normal(size=(slots, vocab)).astype(np.float32))
+    vocabulary = ng.Vocabulary(b"%d" % token for token in range(vocab))
+    options = dict(like=logits, vocabulary=vocabulary, pool_bytes=slots * listed * 1000)
+    sampler = ng.Sampler(slots, vocab, history + 8, **options)
+    prompt = rng.integers(vocab, size=history)
+
+    def work():
+        for slot in range(slots):
+            sampler.add(slot, prompt, params)
+        for _ in range(4):
+            assert sampler.step(logits).tokens.min() >= 0
+
+    return sampler, work
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("size", USUAL_SERVER)
+def test_a_samplers_time_is_linear_and_so_is_its_memory(device, size):
+    larger = USUAL_SERVER | {size: 10 * USUAL_SERVER[size]}
+    (small, little), (large, much) = serving(device, **USUAL_SERVER), serving(device, **larger)
+    assert_linear(little, much, device)
+    held = [sum(array.nbytes for array in each._arrays) for each in (small, large)]
+    assert held[1] <= 10 * held[0]
+
+
 def peak_bytes(work, device):
     """The most memory that `work` takes beyond what is in use."""
     if device.name == "cuda":
