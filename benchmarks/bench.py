@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -26,11 +27,16 @@ class Bench:
         self.tiny = tiny
         self.calls = 2 if tiny else CALLS
         self._replays = WARM_REPLAYS + 1 if tiny else REPLAYS
-        self._random = {"generator": torch.Generator(device).manual_seed(0), "device": device}
+        self._generator = torch.Generator(device)
+        self._random = {"generator": self._generator, "device": device}
         self._shared: dict[object, Any] = {}
         self._graph: Any = None
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+
+    def reseed(self, name: object) -> None:
+        """So that a trial's inputs do not depend on which others ran before it."""
+        self._generator.manual_seed(zlib.crc32(repr(name).encode()))
 
     def size(self, real: int, tiny: int) -> int:
         return min(real, tiny) if self.tiny else real
@@ -49,7 +55,12 @@ class Bench:
 
     def shared(self, key: object, make: Callable[[], T]) -> T:
         """Large inputs for several trials. Only the last three used are kept."""
-        value: T = self._shared.pop(key) if key in self._shared else make()
+        if key not in self._shared:
+            state = self._generator.get_state()
+            self.reseed(key)
+            self._shared[key] = make()
+            self._generator.set_state(state)
+        value: T = self._shared.pop(key)
         self._shared[key] = value
         while len(self._shared) > 3:
             del self._shared[next(iter(self._shared))]

@@ -29,6 +29,7 @@ class Runner:
         return Line(case.name, case.unit, cells)
 
     def _fill(self, cell: Cell, case: Case, index: int) -> None:
+        self._bench.reseed((case.name, cell.size))
         trial, must = case.build(case.sizes[index]), case.must
         if isinstance(trial, Trial):
             must = must if trial.must is None else trial.must
