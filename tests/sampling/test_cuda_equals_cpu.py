@@ -96,6 +96,27 @@ def test_logits(rng, vocab, count, batches, dtype):
     compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
 
 
+TOP_K_AT_EACH_LIMIT = np.int32([1, 2, 7, 50, 100, 101, 256, 257, 768, 769, 3000])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("vocab", "count", "batches"),
+    [
+        (320, 46, (46,)),
+        pytest.param(4100, 92, (92,), marks=barriers),
+        pytest.param(40_000, 46, (12,), marks=barriers),
+        pytest.param(151_936, 920, BATCHES, marks=heavy),
+    ],
+    ids=str,
+)
+def test_each_route_of_top_k(rng, vocab, count, batches, dtype):
+    cases = Cases(rng, count)
+    cases.filters["top_k"] = rng.choice(TOP_K_AT_EACH_LIMIT, count)
+    cases.kinds[::2] %= 2  # Half are like a model's.
+    compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
+
+
 def probability_calls(cases):
     arrays = {**cases.filters, "uniform": cases.uniform}
     return [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]

@@ -3,9 +3,12 @@
 A test on CUDA runs a sampler on the CPU too, so the two agree bit for bit.
 """
 
+import dataclasses
+
 import numpy as np
 import pytest
 from devices import FLOATS
+from reference.serving import ComposedSampler
 from sampling.rows import logit_rows
 from serving.traffic import Traffic
 
@@ -70,6 +73,34 @@ def test_long_rows(device, dtype, slots, vocab, shift, steps, mode):
     seed = FLOATS.index(dtype)
     traffic = Traffic(device, slots, vocab, 6000, seed=seed, kinds=2 * min(slots, 40), mode=mode)
     traffic.run(steps, awkward_rows(traffic, dtype), shift=shift)
+    assert traffic.drawn > slots * steps / 4
+
+
+@pytest.mark.selection
+@every_float
+@pytest.mark.parametrize(
+    ("slots", "vocab", "steps"),
+    [
+        (40, 310, 4),
+        pytest.param(12, 33_000, 3, marks=pytest.mark.barriers),
+        pytest.param(140, 4500, 2, marks=pytest.mark.barriers),
+        pytest.param(140, 151_936, 3, marks=pytest.mark.heavy),
+    ],
+)
+def test_a_small_top_k_with_log_probs(device, dtype, slots, vocab, steps):
+    """A GPU does all of that in one pass, and leaves most listed tokens unread."""
+    traffic = Traffic(device, slots, vocab, 3000 if vocab > 9000 else 300, seed=FLOATS.index(dtype))
+    one_pass = dict(top_n_sigma=0, xtc_probability=0, filter_order=None)
+    traffic.catalog[:] = [
+        dataclasses.replace(
+            params, top_k=[1, 3, 50, 100][i % 4], logprobs=[None, 0, 5][i % 3], **one_pass
+        )
+        for i, params in enumerate(traffic.catalog)
+    ]
+    traffic.oracle = ComposedSampler(
+        slots, vocab, traffic.max_len, traffic.catalog, traffic.options
+    )
+    traffic.run(steps, awkward_rows(traffic, dtype), shift=vocab % 3)
     assert traffic.drawn > slots * steps / 4
 
 

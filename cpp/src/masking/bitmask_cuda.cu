@@ -7,7 +7,11 @@ namespace {
 
 using namespace cuda;
 
-constexpr int kThreads = 256, kPacksEach = 4;
+#ifndef BT
+#define BT 256
+#define BP 2
+#endif
+constexpr int kThreads = BT, kPacksEach = BP;
 
 struct BitmaskLaunch {
   BitmaskArgs args;

@@ -20,23 +20,7 @@ struct ProposeTree {
     if (history.length > kWindow)
       history.tokens = history.tokens.from(history.length - kWindow), history.length = kWindow;
     find_sources<Team>(history, sources);
-    int32_t count = 0;
-    for (; count < drafts.width; ++count) {
-      const uint64_t best = Team::min(best_of_own<Team>(sources, count));
-      if (best == kNone) break;
-      const Source chosen = sources[~best % kSources];
-      Team::sync();
-      if (Team::rank() == 0)
-        drafts.ids(b).set(count, chosen.token), parents.ids(b).set(count, chosen.node);
-      for (int i = Team::rank(); i < kSources; i += Team::size()) {
-        Source& own = sources[i];
-        if (own.node != chosen.node || own.token != chosen.token) continue;
-        own.node = count + 1, own.token = token_at(history, own.end() + ++own.depth);
-      }
-      Team::sync();
-    }
-    for (int32_t i = count + Team::rank(); i < drafts.width; i += Team::size())
-      drafts.ids(b).set(i, -1), parents.ids(b).set(i, -1);
+    if (Team::rank() < Team::Core::size()) grow<typename Team::Core>(b, history, sources);
   }
 
  private:
@@ -100,20 +84,50 @@ struct ProposeTree {
     Team::sync();
   }
 
+  template <class Team>
+  NGRAMOPS_TEAM void grow(int64_t b, const RowHistory& history, Source* sources) const {
+    uint64_t newest = ~uint64_t{0};  // A bit for each source at the newest node.
+    int32_t count = 0;
+    for (; count < drafts.width; ++count) {
+      const uint64_t best = Team::min(best_of_own<Team>(sources, newest));
+      if (best == kNone) break;
+      const Source chosen = sources[~best % kSources];
+      Team::sync();
+      if (Team::rank() == 0)
+        drafts.ids(b).set(count, chosen.token), parents.ids(b).set(count, chosen.node);
+      uint64_t moved = 0;
+      for (int i = Team::rank(); i < kSources; i += Team::size()) {
+        Source& own = sources[i];
+        if (own.node != chosen.node || own.token != chosen.token) continue;
+        own.node = count + 1, own.token = token_at(history, own.end() + ++own.depth);
+        moved |= uint64_t{1} << i;
+      }
+      newest = uint64_t{Team::sum(moved >> 32)} << 32 | Team::sum(static_cast<uint32_t>(moved));
+      Team::sync();
+    }
+    for (int32_t i = count + Team::rank(); i < drafts.width; i += Team::size())
+      drafts.ids(b).set(i, -1), parents.ids(b).set(i, -1);
+  }
+
   /// Counts the votes at the newest node. The least result is of the best odds, and then the
   /// latest.
   template <class Team>
-  NGRAMOPS_TEAM static uint64_t best_of_own(Source* sources, int32_t newest) {
+  NGRAMOPS_TEAM static uint64_t best_of_own(Source* sources, uint64_t newest) {
     uint64_t best = kNone;
     for (int i = Team::rank(); i < kSources; i += Team::size()) {
       Source& own = sources[i];
       if (own.token < 0) continue;
-      if (own.node == newest) {
+      if (newest >> i & 1) {
         uint32_t all = 0, same = 0;
-        NGRAMOPS_UNROLL_8
-        for (int j = 0; j < kSources; ++j) {
-          const uint32_t votes = sources[j].node == newest ? sources[j].votes : 0;
-          all += votes, same += sources[j].token == own.token ? votes : 0;
+        const auto count = [&](const Source& other) {
+          all += other.votes, same += other.token == own.token ? other.votes : 0;
+        };
+        if (~newest == 0) {
+          NGRAMOPS_UNROLL_8
+          for (int j = 0; j < kSources; ++j) count(sources[j]);
+        } else {
+          for (uint64_t left = newest; left != 0; left &= left - 1)
+            count(sources[bit_width(left & -left) - 1]);
         }
         own.odds *=
             static_cast<float>(same) / (static_cast<float>(all) + votes_for_others(own.depth));

@@ -109,6 +109,28 @@ struct HistoryScan {
     }
   }
 
+  /// As `for_each_long_match`, for matches of `least` tokens or more; `least` is at least 1. It may
+  /// also visit an end with less than its match. Every member calls it.
+  template <class Visit>
+  NGRAMOPS_TEAM void for_each_match(int32_t least, int32_t limit, const Visit& visit) const {
+    constexpr int32_t kLongestTried = 16;
+    const int back = min_of(least, 2);
+    const Id last = ids[length - 1], earlier = ids[length - back];
+    bool has_long = false;
+    for_each(
+        least, [&](const Id* id) { return (id[-1] == last) & (id[-back] == earlier); },
+        [&](int32_t end, int32_t) {
+          if (has_long) return;
+          const int32_t matched = suffix_match(end, min_of(min_of(limit, end), +kLongestTried));
+          has_long = matched == kLongestTried;
+          if (matched >= least) visit(end, matched);
+        });
+    if (!Team::any(has_long)) return;
+    for_each_long_match(1, limit, [&](int32_t end, int32_t matched) {
+      if (matched >= least) visit(end, matched);
+    });
+  }
+
   /// Calls `ban(token)` for each token that passes `may_ban`, and that has followed the last
   /// `context` tokens before, from column `oldest` on.
   template <class MayBan, class Ban>

@@ -16,6 +16,15 @@ struct CutAndDraw {
   int32_t drawn;  ///< For Goal::kKeptSet, the last that is kept.
 };
 
+/// The last sort key that min-p keeps in a row with that maximum.
+template <class Codec>
+NGRAMOPS_HOST_DEVICE SortKey last_of_min_p(const Codec& codec, const RowParams& params,
+                                           float best) {
+  if (params.min_p > 0) [[unlikely]]
+    return codec.last_at_least(best + params.temperature * natural_log(params.min_p));
+  return kMaxSortKey;
+}
+
 /// `find(target)` gives the shortest prefix of `all` that reaches a weight. Min-p keeps `limit`.
 template <class Find>
 NGRAMOPS_TEAM CutAndDraw cut_then_draw(const RowParams& params, Prefix all, Prefix limit,

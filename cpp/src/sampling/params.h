@@ -94,7 +94,8 @@ struct RowParams {
   }
 
   NGRAMOPS_HOST_DEVICE FirstPassPlan first_pass_plan() const {
-    const bool bins_row = top_k == 0 && (cuts || (goal != Goal::kKeptSet && min_p == 0));
+    const bool bins_row = top_k == 0 ? cuts || (goal != Goal::kKeptSet && min_p == 0)
+                                     : top_k > kMaxBoundedTopK && !probabilities;
     return {probabilities, goal == Goal::kTokenAndLogProbs ? kLog2E : bins_row ? factor : 0, top_k};
   }
 };

@@ -31,9 +31,7 @@ class SamplingStateMachine {
     if (params.probabilities && best_ < kMinProbability) top_k_ = 1;
     histogram_range_ = {stats.candidates.first, row.codec().last_above(floor)};
     limit_ = last_ = histogram_range_.last;
-    if (params.min_p > 0) [[unlikely]]
-      min_p_last_ =
-          row.codec().last_at_least(best_ + params.temperature * natural_log(params.min_p));
+    min_p_last_ = last_of_min_p(row.codec(), params, best_);
     search_ = {stats.candidates.intersect(histogram_range_), static_cast<uint64_t>(top_k_)};
     step_ = !(best_ > floor) || params.refuses(best_) || params.u.units == RowParams::kNoDraw
                 ? kNoToken

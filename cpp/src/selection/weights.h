@@ -65,7 +65,7 @@ enum class ScoreKind : uint8_t {
 /// octaves fit. Within a bin, the weight follows the chord of 2^x, which is off by at most 6e-5.
 struct Binning {
   /// 2048 / (2^(1/32) - 1), so that adding the low 11 bits spans one bin.
-  static constexpr uint32_t kChordBase = 93528;
+  static constexpr uint32_t kChordBase = 93528, kMaxLogitMantissa = kChordBase + 2047;
   static constexpr float kLargestOctave = 0x1p22f;
 
   ScoreKind kind = ScoreKind::kLogits;

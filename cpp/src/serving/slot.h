@@ -122,6 +122,42 @@ struct alignas(kSlotAlignment) SlotRecord {
   }
 };
 
+/// A slot's listed tokens: those with a bias, and then those of its own list.
+struct ListedTokens {
+  TokenCount *biased, *counted;
+  uint32_t *biased_penalties, *counted_penalties;  ///< Of DRY.
+  int32_t biased_count, count;
+
+  NGRAMOPS_HOST_DEVICE TokenCount& operator[](int32_t i) const {
+    return *(i < biased_count ? biased + i : counted + (i - biased_count));
+  }
+  NGRAMOPS_HOST_DEVICE uint32_t& penalty(int32_t i) const {
+    return *(i < biased_count ? biased_penalties + i : counted_penalties + (i - biased_count));
+  }
+
+  /// Calls `body(i, a copy of its entry)` for this member's share.
+  template <class Team, class Body>
+  NGRAMOPS_TEAM void for_each(const Body& body) const {
+    constexpr int kAhead = Team::kLoadsAhead;
+    if constexpr (kAhead == 1) {
+      for (int32_t i = 0; i < biased_count; ++i) body(i, biased[i]);
+      for (int32_t i = biased_count; i < count; ++i) body(i, counted[i - biased_count]);
+      return;
+    }
+    NGRAMOPS_NO_UNROLL
+    for (int32_t first = Team::rank(); first < count; first += kAhead * Team::size()) {
+      TokenCount held[kAhead];
+      NGRAMOPS_UNROLL
+      for (int i = 0; i < kAhead; ++i)
+        held[i] = (*this)[min_of(first + i * Team::size(), count - 1)];
+      NGRAMOPS_UNROLL
+      for (int i = 0; i < kAhead; ++i) {
+        if (first + i * Team::size() < count) body(first + i * Team::size(), held[i]);
+      }
+    }
+  }
+};
+
 /// Where everything is. Over null `memory` it only measures.
 struct SamplerView {
   SamplerView(int64_t slot_count, int64_t vocab_size, int64_t max_tokens, void* memory)
@@ -159,6 +195,13 @@ struct SamplerView {
   }
   NGRAMOPS_HOST_DEVICE RequestLists lists_of(const Request& request) const {
     return {pool + request.pool_offset, request.sizes};
+  }
+  NGRAMOPS_HOST_DEVICE ListedTokens listed(int64_t slot, const Request& request,
+                                           const Progress& progress) const {
+    const RequestLists own = lists_of(request);
+    const int32_t biased = request.sizes.biased;
+    return {own.biased,         list(slot), own.biased_penalties,
+            penalties_of(slot), biased,     biased + progress.counted};
   }
 
   int64_t slots;

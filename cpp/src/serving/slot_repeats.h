@@ -16,10 +16,8 @@ class SlotRepeats {
                             const SlotWriter<Team>& writer)
       : view_(view),
         slot_(slot),
-        lists_(view.lists_of(request)),
+        listed_(view.listed(slot, request, writer.progress())),
         controls_(controls_of(view, request)),
-        biased_(request.sizes.biased),
-        counted_(writer.progress().counted),
         length_(writer.progress().length),
         is_sorted_(writer.has_sorted_list()) {}
 
@@ -36,14 +34,6 @@ class SlotRepeats {
  private:
   NGRAMOPS_TEAM const int32_t* history() const { return view_.history(slot_); }
 
-  // Entries count as in RowEdits.
-  NGRAMOPS_TEAM TokenCount& entry(int32_t i) const {
-    return *(i < biased_ ? lists_.biased + i : view_.list(slot_) + (i - biased_));
-  }
-  NGRAMOPS_TEAM uint32_t& penalty(int32_t i) const {
-    return *(i < biased_ ? lists_.biased_penalties + i : view_.penalties_of(slot_) + (i - biased_));
-  }
-
   NGRAMOPS_TEAM bool is_breaker(int32_t token) const {
     const VocabularyView vocabulary = vocabulary_of(view_, controls_);
     if (!view_.has_token(token) || vocabulary.piece(token).size() == 0) return true;
@@ -56,14 +46,16 @@ class SlotRepeats {
   // These two find the entries of columns, and leave no entry with a penalty.
 
   NGRAMOPS_TEAM void index_all() const {
-    const TokenCount* const list = view_.list(slot_);
-    for (int32_t i = Team::rank(); i < biased_ + counted_; i += Team::size()) penalty(i) = 0;
+    const int32_t biased = listed_.biased_count;
+    for (int32_t i = Team::rank(); i < listed_.count; i += Team::size()) listed_.penalty(i) = 0;
     for (int32_t column = Team::rank(); column < length_; column += Team::size()) {
-      const TokenCount* const biased = find_entry(lists_.biased, biased_, history()[column]);
-      const TokenCount* const counted = find_entry(list, counted_, history()[column]);
-      view_.entries_of(slot_)[column] = static_cast<int32_t>(biased    ? biased - lists_.biased
-                                                             : counted ? biased_ + (counted - list)
-                                                                       : -1);
+      const int32_t token = history()[column];
+      const TokenCount* const with_bias = find_entry(listed_.biased, biased, token);
+      const TokenCount* const counted = find_entry(listed_.counted, listed_.count - biased, token);
+      view_.entries_of(slot_)[column] =
+          static_cast<int32_t>(with_bias ? with_bias - listed_.biased
+                               : counted ? biased + (counted - listed_.counted)
+                                         : -1);
     }
   }
 
@@ -71,12 +63,11 @@ class SlotRepeats {
   NGRAMOPS_TEAM void index_new(int32_t from) const {
     for (int32_t column = from; column < length_; ++column) {
       const int32_t token = history()[column];
-      for (int32_t i = Team::rank(); i < biased_ + counted_; i += Team::size()) {
-        const TokenCount listed = entry(i);
-        if ((listed.token != token) & !(listed.tally & TokenCount::kRepeats)) continue;
-        if (listed.token == token) view_.entries_of(slot_)[column] = i;
-        entry(i).tally = listed.tally & ~TokenCount::kRepeats, penalty(i) = 0;
-      }
+      listed_.template for_each<Team>([&](int32_t i, TokenCount entry) {
+        if ((entry.token != token) & !(entry.tally & TokenCount::kRepeats)) return;
+        if (entry.token == token) view_.entries_of(slot_)[column] = i;
+        listed_[i].tally = entry.tally & ~TokenCount::kRepeats, listed_.penalty(i) = 0;
+      });
     }
   }
 
@@ -86,23 +77,23 @@ class SlotRepeats {
     const HistoryScan<Team, int32_t> scan{history() + oldest, length_ - oldest};
     if (unbroken < allowed || scan.length <= allowed) return;
     const auto visit = [&](int32_t end, int32_t matched) {
-      if (matched < allowed) return;
       // It is not trusted, because it follows from the caller's array.
       const uint32_t i = view_.entries_of(slot_)[oldest + end];
-      if (i >= static_cast<uint32_t>(biased_ + counted_)) return;
+      if (i >= static_cast<uint32_t>(listed_.count)) return;
       const auto bits = bit_cast<uint32_t>(
           repeat_penalty(controls_.dry_multiplier, controls_.dry_base, matched - allowed));
-      if (bits <= penalty(i) || is_breaker(scan[end])) return;
-      Team::raise(&penalty(i), bits), Team::set_bits(&entry(i).tally, TokenCount::kRepeats);
+      if (bits <= listed_.penalty(i) || is_breaker(scan[end])) return;
+      Team::raise(&listed_.penalty(i), bits),
+          Team::set_bits(&listed_[i].tally, TokenCount::kRepeats);
     };
-    scan.for_each_long_match(1, min_of(unbroken, scan.length), visit);
+    scan.for_each_match(allowed, min_of(unbroken, scan.length), visit);
   }
 
   const SamplerView& view_;
   const int64_t slot_;
-  const RequestLists lists_;
+  const ListedTokens listed_;
   const Controls& controls_;
-  const int32_t biased_, counted_, length_;
+  const int32_t length_;
   const bool is_sorted_;
 };
 

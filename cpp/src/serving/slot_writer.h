@@ -106,9 +106,9 @@ class SlotWriter {
 
   NGRAMOPS_TEAM void fail() { progress_.finished = Finished::kError; }
 
-  NGRAMOPS_TEAM void store() const {
-    if (Team::rank() != 0) return;
-    view_.records[slot_].progress = progress_;
+  NGRAMOPS_TEAM void store(const TextProgress& text, int member = 0) const {
+    if (Team::rank() != member) return;
+    view_.records[slot_].progress = progress_, view_.records[slot_].text = text;
     view_.lengths[slot_] = progress_.length, view_.finished[slot_] = progress_.finished;
   }
 
@@ -127,27 +127,22 @@ class SlotWriter {
 
   NGRAMOPS_TEAM void ban(int32_t token) const { ban_token<Team>(view_, slot_, token); }
 
-  /// Calls `body(entry)` for this member's share of the listed tokens.
-  template <class Body>
-  NGRAMOPS_TEAM void for_each_listed(const Body& body) const {
-    TokenCount* const list = view_.list(slot_);
-    for (int32_t i = Team::rank(); i < request_.sizes.biased; i += Team::size())
-      body(lists_.biased[i]);
-    NGRAMOPS_UNROLL_8
-    for (int32_t i = Team::rank(); i < progress_.counted; i += Team::size()) body(list[i]);
-  }
+  NGRAMOPS_TEAM ListedTokens listed() const { return view_.listed(slot_, request_, progress_); }
 
   /// Of one more token of the output.
   NGRAMOPS_TEAM void count(int32_t token) {
-    TokenCount* own = nullptr;
-    for_each_listed([&](TokenCount& entry) { own = entry.token == token ? &entry : own; });
-    if (own) own->tally = (own->tally + TokenCount::kOneOutput) | TokenCount::kSeen;
-    if (Team::any(own != nullptr)) return;
+    const ListedTokens list = listed();
+    int32_t own = -1;
+    uint32_t tally = 0;
+    list.template for_each<Team>([&](int32_t i, TokenCount entry) {
+      if (entry.token == token) own = i, tally = entry.tally;
+    });
+    tally = (tally + TokenCount::kOneOutput) | TokenCount::kSeen;
+    if (own >= 0) list[own].tally = tally;
+    if (Team::any(own >= 0)) return;
     // The member that will read the entry writes it, so no barrier need follow.
-    if (Team::rank() == progress_.counted % Team::size()) {
-      view_.list(slot_)[progress_.counted] = {token, TokenCount::kOneOutput | TokenCount::kSeen};
-      set_token_bit<Team>(view_.hidden(slot_), token);
-    }
+    if (Team::rank() == list.count % Team::size())
+      list[list.count] = {token, tally}, set_token_bit<Team>(view_.hidden(slot_), token);
     ++progress_.counted;
   }
 
@@ -205,7 +200,8 @@ class SlotWriter {
     }
     Team::sync();
     for (int32_t i = Team::rank(); i < request_.sizes.bans; i += Team::size()) ban(lists_.bans[i]);
-    for_each_listed([&](const TokenCount& entry) { set_token_bit<Team>(hidden, entry.token); });
+    listed().template for_each<Team>(
+        [&](int32_t, TokenCount entry) { set_token_bit<Team>(hidden, entry.token); });
     progress_.has_passing_bans = false, has_reset_planes_ = true;
   }
 

@@ -45,21 +45,17 @@ struct SamplerStepArgs {
     scores.store_nothing<Team>(b);
   }
 
-  /// Records the token, which is negative if there is none, and stores all but its scores. Without
-  /// `kFollowsText` it is shorter, and serves only a request that does not.
-  template <class Team, bool kFollowsText = true>
+  /// Records the token, which is negative if there is none, and stores all but its scores.
+  template <class Team>
   NGRAMOPS_TEAM void commit(int64_t b, int64_t slot, const SlotRecord& record,
                             int32_t token) const {
-    if (token < 0 || record.request.logprobs < 0) scores.store_nothing<Team>(b);
     SlotWriter<Team> writer(view, slot, record);
     writer.push(token);
-    TextProgress text{};
-    if constexpr (kFollowsText) {
-      text = follow_text(view, slot, record, writer, record.progress.length);
-      if (Team::rank() == 0) view.records[slot].text = text;
-    }
-    writer.store();
-    if (Team::rank() == 0) store(b, token, writer.progress().finished, text);
+    const TextProgress text = follow_text(view, slot, record, writer, record.progress.length);
+    // On a GPU, different warps make these stores.
+    writer.store(text, Team::size() / 2);
+    if (Team::rank() == Team::size() - 1) store(b, token, writer.progress().finished, text);
+    if (token < 0 || record.request.logprobs < 0) scores.store_nothing<Team>(b);
   }
 
   NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, uint8_t flags,

@@ -212,9 +212,7 @@ struct AppendTokens {
       if (record.is_live()) {
         SlotWriter<Team> writer(view, slot, record);
         faulty ? writer.fail() : writer.append(row(b), tokens.width);
-        const TextProgress text = follow_text(view, slot, record, writer, record.progress.length);
-        writer.store();
-        if (Team::rank() == 0) view.records[slot].text = text;
+        writer.store(follow_text(view, slot, record, writer, record.progress.length));
       }
     }
     log.report(found);

@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kSelectThreads, kSelectBlocksResident)
       [&](const RowStats& stats) {
         if (lane_id() == 0) search = {stats.candidates, static_cast<uint64_t>(args.k)};
       },
-      [](const Binning&) {});
+      [](const Binning&, float) {});
   __syncthreads();
   const bool lists = args.k <= kMaxSortedTopK && !args.by_position;
   for (bool again = lists;; again = false) {

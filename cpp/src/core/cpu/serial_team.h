@@ -11,6 +11,8 @@ namespace ngramops::detail {
 struct SerialTeam {
   /// How many independent loads a thread should issue before it uses the first.
   static constexpr int kLoadsAhead = 1;
+  /// Its first members, as a team that is quicker at serial work.
+  using Core = SerialTeam;
 
   static constexpr int size() { return 1; }
   static constexpr int rank() { return 0; }

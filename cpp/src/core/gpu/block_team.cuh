@@ -7,6 +7,7 @@ namespace ngramops::detail::cuda {
 
 struct BlockTeam {
   static constexpr int kLoadsAhead = 8;
+  using Core = WarpTeam;
 
   __device__ static int size() { return blockDim.x; }
   __device__ static int rank() { return threadIdx.x; }

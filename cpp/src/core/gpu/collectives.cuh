@@ -134,6 +134,7 @@ struct WarpTeam {
   __device__ static int size() { return kWarpSize; }
   __device__ static int rank() { return lane_id(); }
   __device__ static void sync() { warp_sync(); }
+  __device__ static uint64_t min(uint64_t value) { return warp_min(value); }
   __device__ static uint32_t sum(uint32_t value) { return warp_sum(value); }
   __device__ static uint64_t exclusive_sum(uint64_t value, uint64_t& total) {
     const uint64_t inclusive = warp_inclusive_sum(value);

@@ -35,6 +35,7 @@ struct StringView {
   const int32_t* first_entries;
   const int32_t* containing;
   const IndexRange* completing;
+  uint64_t first_bytes;  ///< Bit `byte % 64` of each string's first. Most bytes start none.
   int32_t string_count, containing_count, completing_count;
 
   /// Points the tables, whose sizes are set, into the arena. The vocabulary's lie apart.
@@ -82,7 +83,9 @@ struct StringView {
     const IndexRange piece = vocabulary.piece(token);
     Match match;
     for (int32_t at = piece.begin; at < piece.end; ++at) {
-      node = trie.advance(node, vocabulary.bytes[at]);
+      const uint8_t byte = vocabulary.bytes[at];
+      if ((node < trie.root_count) & !(first_bytes >> byte % 64 & 1)) continue;
+      node = trie.advance(node, byte);
       const int32_t string = trie.links[node].phrase;
       if (string >= 0 && match.string < 0) match = {string, lengths[string] + piece.end - 1 - at};
     }

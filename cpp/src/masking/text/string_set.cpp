@@ -111,6 +111,8 @@ StringTables::StringTables(const Vocabulary& given, std::span<const std::string_
     first_entries[root + 1] = static_cast<int32_t>(containing.size()) - sizes.containing_count;
     sizes.containing_count = static_cast<int32_t>(containing.size());
   }
+  for (const std::string_view string : strings)
+    sizes.first_bytes |= uint64_t{1} << static_cast<uint8_t>(string[0]) % 64;
   sizes.string_count = static_cast<int32_t>(strings.size());
   sizes.completing_count = static_cast<int32_t>(completing.size());
 

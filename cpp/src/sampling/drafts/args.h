@@ -28,16 +28,20 @@ struct VerifyArgs {
     return found;
   }
 
-  /// Sets the parameters of the node at that depth, and returns its proposal.
-  NGRAMOPS_HOST_DEVICE Proposal prepare(int64_t b, int32_t node, int32_t depth,
-                                        RowParams& params) const {
+  NGRAMOPS_HOST_DEVICE RowParams params_of(int64_t b) const {
     RowJob job;
     sampling.load_params(b, job);
+    return job.params;
+  }
+
+  /// Sets the draw of the node at that depth, and returns its proposal.
+  NGRAMOPS_HOST_DEVICE Proposal prepare(int64_t b, int32_t node, int32_t depth,
+                                        RowParams& params) const {
     const RandomView& random = sampling.random;
     const uint64_t seed = random.seeds[b],
                    offset = static_cast<uint64_t>(random.offsets[b]) + depth;
     const auto row = static_cast<uint32_t>(random.seeds.is_array() ? 0 : b);
-    return drafts.prepare(b, node, params = job.params, [&](uint32_t substream) {
+    return drafts.prepare(b, node, params, [&](uint32_t substream) {
       return philox(seed, offset, row, random.substream + substream);
     });
   }

@@ -11,7 +11,7 @@ void run_cpu(const VerifyArgs& args) {
     for (int64_t b = begin; b < end; ++b) {
       int32_t depth = 0, node = drafts.is_padding(b) || args.fault<SerialTeam>(b, false) ? -1 : 0;
       while (node >= 0) {
-        RowParams params;
+        RowParams params = args.params_of(b);
         const Proposal proposal = args.prepare(b, node, depth, params);
         CpuPasses row{&scratch, drafts.logits_of(b, node)};
         const int32_t token = args.draw(b, row, params, proposal);

@@ -11,7 +11,6 @@ using Launch = SelectionLaunch<WithOdds<VerifyArgs>>;
 
 struct PathMemory {
   RowParams params;
-  Proposal proposal;
   int32_t node, depth;
 
   __device__ static PathMemory& get() {
@@ -20,10 +19,19 @@ struct PathMemory {
   }
 };
 
+/// For one thread.
+__device__ void point_at(const VerifyArgs& args, int32_t node) {
+  PathMemory::get().node = node;
+  PassMemory::get().logits = args.drafts.logits_of(cluster_id(), max_of(node, 0));
+  PassMemory::get().width = static_cast<int32_t>(args.drafts.logits.width);
+}
+
 /// Returns whether the request is read.
-__device__ __noinline__ bool open_request(const VerifyArgs& args) {
+__device__ __forceinline__ bool open_request(const VerifyArgs& args) {
   const Fault found = args.fault<BlockTeam>(cluster_id(), args.sampling.log.enabled());
-  if (threadIdx.x == 0) PathMemory::get().node = PathMemory::get().depth = 0;
+  PathMemory& path = PathMemory::get();
+  if (threadIdx.x == kWarpSize) path.params = args.params_of(cluster_id());
+  if (threadIdx.x == 2 * kWarpSize) path.depth = 0, point_at(args, 0);
   const bool faulty = BlockTeam::any(bool(found));
   if (cluster_rank() == 0) args.sampling.log.report(found);
   warp_sync();
@@ -34,22 +42,24 @@ template <class Passes>
 __device__ __noinline__ void draw_in_passes(const Launch& launch) {
   Passes row{launch};
   const PathMemory& path = PathMemory::get();
-  const int32_t token = launch.args.draw(cluster_id(), row, path.params, path.proposal);
+  RowParams params = path.params;
+  const Proposal proposal = launch.args.prepare(cluster_id(), path.node, path.depth, params);
+  const int32_t token = launch.args.draw(cluster_id(), row, params, proposal);
   __syncthreads();
-  if (threadIdx.x == 0) PassMemory::get().drawn.token = token;
+  if (threadIdx.x == 0) SampleMemory::get().drawn.token = token;
   __syncthreads();
 }
 
 /// Stores the token, and goes to the next node. Returns whether there is one.
-__device__ __noinline__ bool advance(const VerifyArgs& args) {
+__device__ __forceinline__ bool advance(const VerifyArgs& args) {
   PathMemory& path = PathMemory::get();
-  const int32_t token = PassMemory::get().drawn.token;
-  const int32_t child = args.drafts.child<BlockTeam>(cluster_id(), path.node, token);
+  const int32_t token = SampleMemory::get().drawn.token;
+  const int32_t node = path.node, depth = path.depth;
+  const int32_t child = args.drafts.child<BlockTeam>(cluster_id(), node, token);
   cluster_sync();  // No block reads another's memory any more.
-  if (threadIdx.x == 0 && token >= 0) {
-    if (cluster_rank() == 0) args.store(cluster_id(), path.depth, path.node, token);
-    ++path.depth, path.node = child;
-  }
+  if (threadIdx.x == 0 && token >= 0 && cluster_rank() == 0)
+    args.store(cluster_id(), depth, node, token);
+  if (threadIdx.x == kWarpSize) path.depth = depth + (token >= 0), point_at(args, child);
   __syncthreads();
   return child >= 0;
 }
@@ -63,20 +73,22 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   SelectionMemory::get().histogram.init_multipliers(false);
   pdl_wait_and_trigger();
   for (bool goes_on = open_request(args); goes_on; goes_on = advance(args)) {
-    if (threadIdx.x == 0) {
-      PassMemory::get().logits = args.drafts.logits_of(cluster_id(), path.node);
-      PassMemory::get().width = static_cast<int32_t>(args.drafts.logits.width);
-    } else if (threadIdx.x == kWarpSize) {
-      path.proposal = args.prepare(cluster_id(), path.node, path.depth, path.params);
+    if (threadIdx.x == kWarpSize) {
       SampleMemory::get().job.params = path.params;
       SampleMemory::get().plan = path.params.first_pass_plan();
     }
     SelectionMemory::get().histogram.clear();
-    __syncthreads();
     Passes::init(launch);
     __syncthreads();
-    if (path.params.reads_row() && path.proposal.token < 0 && !args.sampling.filters.has_sigmas())
-      Passes::run(launch, [] {});
+    // The last warps have the least of the row.
+    const auto meanwhile = [&] {
+      if (threadIdx.x == kSelectThreads - 1)
+        args.prepare(cluster_id(), path.node, path.depth, SampleMemory::get().job.params);
+    };
+    if (threadIdx.x == kSelectThreads - 1 - kWarpSize)
+      prefetch_after(args.drafts, cluster_id(), path.node);
+    if (path.params.reads_row() && !args.drafts.has_probs && !args.sampling.filters.has_sigmas())
+      Passes::run(launch, meanwhile);
     else
       draw_in_passes<Passes>(launch);
   }
@@ -89,9 +101,9 @@ void run_cuda(const VerifyArgs& given, Stream stream) {
   const int64_t batch = given.tokens.rows;
   const Matrix& logits = given.drafts.logits;
   const SliceGrid grid = plan_selection(stream, batch, logits.width, logits.dtype);
-  const WithOdds<VerifyArgs> args{given, plan_redraw_odds(stream, batch)};
+  const WithOdds<VerifyArgs> args(given, stream, batch);
   FloatTypes::with(logits.dtype, [&]<class T>(T) {
-    launch_selection<verify_draft_kernel<T, cuda::kPortable>, verify_draft_kernel<T, true>>(
+    launch_selection<verify_draft_kernel<T, kAlwaysOneBlockPerSm>, verify_draft_kernel<T, true>>(
         stream, args, batch, logits.dtype, grid);
   });
 }

@@ -18,23 +18,48 @@ struct Proposal {
   uint64_t key = 0;
 };
 
+/// Calls `visit(value)` for this thread's share of a row, with several wide loads in flight.
+template <class Values, class T, class Visit>
+NGRAMOPS_TEAM void for_each_element(const T* row, int32_t width, const Visit& visit) {
+  constexpr int kSize = Pack<T>::kSize, kAhead = 4;
+  const int32_t head = min_of(-misalignment(row) & (kSize - 1), width);
+  const int32_t packs = (width - head) / kSize;
+  NGRAMOPS_NO_UNROLL
+  for (int32_t first = Values::rank(); first < packs; first += kAhead * Values::size()) {
+    Pack<T> held[kAhead];
+    NGRAMOPS_UNROLL
+    for (int i = 0; i < kAhead; ++i) {
+      const T* const at = row + head + kSize * min_of(first + i * Values::size(), packs - 1);
+      __builtin_memcpy(&held[i], __builtin_assume_aligned(at, 16), 16);
+    }
+    NGRAMOPS_UNROLL
+    for (int i = 0; i < kAhead; ++i) {
+      if (first + i * Values::size() >= packs) break;
+      NGRAMOPS_UNROLL
+      for (int j = 0; j < kSize; ++j) visit(to_float(held[i].at[j]));
+    }
+  }
+  for (int32_t i = Values::rank(); i < width - packs * kSize; i += Values::size())
+    visit(to_float(row[i < head ? i : i + packs * kSize]));
+}
+
 /// A row of `draft_probs`, on a scale where its entries sum exactly as integers.
 struct DraftWeights {
   template <class Values>
   NGRAMOPS_TEAM DraftWeights(const Values&, const Matrix& row)
       : probs{.data = row.data, .stride = 1, .dtype = row.dtype, .is_array = true} {
     for (bool rescaled = false;; rescaled = true) {
-      uint32_t best_key = ~0u;
+      float own_best = -kInfinity;
       total = 0;
       FloatTypes::with(row.dtype, [&]<class T>(T) {
-        NGRAMOPS_UNROLL_8
-        for (int32_t i = Values::rank(); i < row.width; i += Values::size()) {
-          const float given = to_float(row.row<const T>(0)[i]);
-          best_key = min_of(best_key, key_or_nan(given));
-          total += static_cast<int64_t>(given > 0 ? min_of(given * scale, 0x1p40f) : 0);
-        }
+        for_each_element<Values>(
+            row.row<const T>(0), static_cast<int32_t>(row.width), [&](float given) {
+              own_best = (given > own_best) | (given != given) ? given : own_best;
+              total += static_cast<int64_t>(given > 0 ? min_of(given * scale, 0x1p40f) : 0);
+            });
       });
-      const float best = value_of_key<float>(static_cast<uint32_t>(Values::min(best_key)));
+      const float best =
+          value_of_key<float>(static_cast<uint32_t>(Values::min(key_or_nan(own_best))));
       total = best < kInfinity ? Values::sum(total) : 0;
       if (rescaled || !(best < kInfinity) || best <= 0 || (best >= 0x1p-18f && best <= 1)) return;
       const int exponent = static_cast<int>(bit_cast<uint32_t>(best) >> 23) - 127;

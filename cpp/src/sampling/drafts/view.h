@@ -34,6 +34,10 @@ struct DraftView {
     return offset_by(logits, first + place(b, node) * logits.stride);
   }
 
+  NGRAMOPS_HOST_DEVICE void* probs_of(int64_t b, int32_t node) const {
+    return offset_by(probs, b * probs_request_stride + node * probs.stride);
+  }
+
   /// Any member of the team may find the fault.
   template <class Team>
   NGRAMOPS_TEAM void validate(int64_t b, Fault& fault) const {
@@ -53,7 +57,7 @@ struct DraftView {
     params.u = fraction_of_word(random(has_probs ? uint32_t{Proposal::kDraw} : 0u));
     if (!has_probs || node == size() || drafts.ids(b)[node] < 0) return {};
     Matrix row = probs;
-    row.data = offset_by(probs, b * probs_request_stride + node * probs.stride);
+    row.data = probs_of(b, node);
     return {drafts.ids(b).token(node), row, fraction_of_word(random(Proposal::kCoin)),
             uint64_t{random(Proposal::kHighKey)} << 32 | random(Proposal::kLowKey)};
   }

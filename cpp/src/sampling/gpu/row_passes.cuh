@@ -1,7 +1,7 @@
 // A row that may be sampled several times in one kernel; cpu/row_passes.h describes the members.
 #pragma once
 
-#include "sampling/drafts/proposal.h"
+#include "sampling/drafts/view.h"
 #include "sampling/gpu/sample_row.cuh"
 #include "sampling/sigmas.h"
 #include "selection/gpu/stream/row_values.cuh"
@@ -13,7 +13,6 @@ struct PassMemory {
   const void* logits;
   int32_t width;
   SortKey only_match;  ///< If a thread of this block has found it.
-  SampleResult drawn;
 
   __device__ static PassMemory& get() {
     NGRAMOPS_SHARED(PassMemory, memory);
@@ -21,11 +20,28 @@ struct PassMemory {
   }
 };
 
-/// With TopPFastPath::plan's odds.
-template <class Args>
-struct WithOdds : Args {
-  int redraw_odds_log2;
-};
+/// For one thread of each block. Asks L2 for the block's share of those bytes.
+__device__ void prefetch_share(const void* data, uint32_t bytes) {
+  const uint32_t skipped = -reinterpret_cast<uintptr_t>(data) % 16;
+  const uint32_t packs = (bytes - min_of(skipped, bytes)) / 16;
+  const uint32_t share = (packs >> lowest_bit(cluster_size())) + 1, first = share * cluster_rank();
+  if (first < packs)
+    prefetch_bulk(static_cast<const char*>(data) + skipped + 16 * first,
+                  16 * min_of(share, packs - first));
+}
+
+/// For one thread of each block, as a path reaches that node. A small batch leaves the memory idle,
+/// so it asks for the node's `draft_probs`, and for the row that is likely to come next.
+__device__ void prefetch_after(const DraftView& drafts, int64_t b, int32_t node) {
+  constexpr int kLeastCluster = 4;
+  if (cluster_size() < kLeastCluster || node == drafts.size() || drafts.drafts.ids(b)[node] < 0)
+    return;
+  const auto bytes_of = [](const Matrix& rows) {
+    return static_cast<uint32_t>(rows.width) * (rows.dtype == DType::kFloat32 ? 4 : 2);
+  };
+  if (drafts.has_probs) prefetch_share(drafts.probs_of(b, node), bytes_of(drafts.probs));
+  prefetch_share(drafts.logits_of(b, node + 1), bytes_of(drafts.logits));
+}
 
 /// All the cluster's threads make each call. The row is PassMemory's.
 template <class Source, bool kOneBlockPerSm, class Launch>
@@ -60,11 +76,26 @@ struct ClusterPasses {
   /// A pass with SampleMemory's parameters, which sets `drawn`. `meanwhile` is as for `scan`.
   template <class Meanwhile>
   __device__ __forceinline__ static void run(const Launch& launch, const Meanwhile& meanwhile) {
-    const SortKey sort_key = find_sort_key(launch, meanwhile);
-    if (threadIdx.x == 0) {
-      PassMemory::get().drawn =
-          SampleMemory::machine().result(Row(), SampleMemory::get().job.params, sort_key);
-    }
+    finish(launch, scan(meanwhile));
+  }
+
+  // Its two halves.
+
+  template <class Meanwhile>
+  __device__ __forceinline__ static typename Row::Value scan(const Meanwhile& meanwhile) {
+    const FirstPassPlan& plan = SampleMemory::get().plan;
+    return Row::template scan<kOneBlockPerSm>({false, plan.factor, plan.top_k}, meanwhile);
+  }
+
+  __device__ __forceinline__ static void finish(const Launch& launch, typename Row::Value top) {
+    SampleMemory& memory = SampleMemory::get();
+    Row::publish(memory.plan, top);
+    if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
+    plan_tasks<Row>(memory.plan, launch.args.redraw_odds_log2);
+    __syncthreads();
+    const SortKey sort_key = find_sort_key();
+    if (threadIdx.x == 0)
+      memory.drawn = SampleMemory::machine().result(Row(), memory.job.params, sort_key);
     __syncthreads();
   }
 
@@ -72,7 +103,7 @@ struct ClusterPasses {
     __syncthreads();
     if (threadIdx.x == 0) SampleMemory::get().job.params = params;
     run_again(launch);
-    return PassMemory::get().drawn;
+    return SampleMemory::get().drawn;
   }
 
   /// It must follow `init` or a pass.
@@ -107,14 +138,8 @@ struct ClusterPasses {
   }
 
   /// Every thread gets the sort key that the machine ends on.
-  template <class Meanwhile>
-  __device__ __forceinline__ static SortKey find_sort_key(const Launch& launch,
-                                                          const Meanwhile& meanwhile) {
+  __device__ __forceinline__ static SortKey find_sort_key() {
     SampleMemory& memory = SampleMemory::get();
-    const FirstPassPlan plan{false, memory.plan.factor, memory.plan.top_k};
-    const auto top = Row::template scan<kOneBlockPerSm>(plan, meanwhile);
-    plan_tasks<Row>(memory.plan, top, launch.args.redraw_odds_log2);
-    __syncthreads();
     const TopPFastPath::Route route = memory.fast_path.route();
     if (route == TopPFastPath::Route::kSearch)
       return memory.fast_path.search<Row>(memory.job.params);

@@ -11,9 +11,7 @@ namespace {
 
 using namespace cuda;
 
-struct SampleLaunch : SampleArgs {
-  int redraw_odds_log2;  ///< See TopPFastPath::plan.
-};
+using SampleLaunch = WithOdds<SampleArgs>;
 
 __device__ bool is_first() { return threadIdx.x == 0 && cluster_rank() == 0; }
 
@@ -85,12 +83,16 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   if (!Source::kTagged && args.filters.has_sigmas()) [[unlikely]]
     limit_by_sigmas<Source>(args);
   SampleResult result;
-  bool finishes;
+  bool finishes, drawn = false;
   if (job.params.reads_row()) [[likely]] {
     const auto top = row.template scan<kOneBlockPerSm>(plan, [&] {
       if (loads_params) args.draw(b, job);
     });
-    plan_tasks<Row>(plan, top, launch.args.redraw_odds_log2);
+    Row::publish(plan, top);
+    drawn = !Source::kTagged && plan.top_k > 0 && draw_from_top_k<Row>(top);
+  }
+  if (job.params.reads_row() && !drawn) [[likely]] {
+    plan_tasks<Row>(plan, launch.args.redraw_odds_log2);
     // While the last two warps decide.
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
     if (kOneBlockPerSm && !Source::kTagged && job.params.is_top_p_only()) row.warm_cache();
@@ -106,10 +108,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     }
     if (finishes || args.goal == Goal::kKeptSet) result = machine.result(row, job.params, sort_key);
   } else {
-    pdl_wait_and_trigger();
+    drawn ? void(result = SampleMemory::get().drawn) : pdl_wait_and_trigger();
     cluster_arrive();
     finishes = is_first();
-    if (finishes) args.load_slot(b, job);
+    if (finishes) args.load_slot(job.row, job);
   }
   if (finishes) args.finish(job.row, job, result);
   warp_sync();     // A thread that has reported a fault would not rejoin its warp.
@@ -124,13 +126,13 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
 void run_cuda(const SampleArgs& given, Stream stream) {
   const Matrix& in = given.in;
   const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, given.probabilities);
-  const SampleLaunch args{given, plan_redraw_odds(stream, in.rows)};
+  const SampleLaunch args(given, stream, in.rows);
   if (grid.tagged_steps > 0) {
     constexpr auto kTagged = sample_kernel<TaggedRow, true>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);
   }
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<sample_kernel<ContiguousRow<T>, cuda::kPortable>,
+    launch_selection<sample_kernel<ContiguousRow<T>, kAlwaysOneBlockPerSm>,
                      sample_kernel<ContiguousRow<T>, true>>(stream, args, in.rows, in.dtype, grid);
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sampling/args.h"
+#include "sampling/gpu/top_k_fast_path.cuh"
 #include "sampling/gpu/top_p_fast_path.cuh"
 #include "selection/gpu/launch.cuh"
 
@@ -11,17 +12,23 @@ namespace {
 using namespace cuda;
 using Task = SamplingStateMachine::Task;
 
-/// For TopPFastPath::plan. Rows that run side by side all wait for the slowest; rows that follow
-/// each other average out.
-int plan_redraw_odds(Stream stream, int64_t rows) {
-  const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
-  return rows <= 2 * resident ? bit_width(rows) : 3;
-}
+/// Arguments, with the odds for TopPFastPath::plan. Rows that run side by side all wait for the
+/// slowest; rows that follow each other average out.
+template <class Args>
+struct WithOdds : Args {
+  WithOdds(const Args& args, Stream stream, int64_t rows) : Args(args) {
+    const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
+    redraw_odds_log2 = rows <= 2 * resident ? bit_width(rows) : 3;
+  }
+
+  int redraw_odds_log2;
+};
 
 struct SampleMemory {
   RowJob job;
   FirstPassPlan plan;
   TopPFastPath fast_path;
+  SampleResult drawn;
   /// One for each lane of the first warp, all equal. An odd stride spreads them over the banks.
   /// The first gives its search to `locate`.
   alignas(kSearchAlignment) uint64_t machines[kWarpSize][sizeof(SamplingStateMachine) / 8 | 1];
@@ -36,19 +43,31 @@ struct SampleMemory {
 };
 static_assert(sizeof(SampleMemory) <= kOwnStaticBytes);
 
-/// Ends the first pass, and starts the machine and the fast path. A barrier must follow.
+/// After `publish`. Returns whether it has set `drawn`.
 template <class Row>
-__device__ __forceinline__ void plan_tasks(const FirstPassPlan& plan, typename Row::Value top,
-                                           const int& redraw_odds_log2) {
+__device__ __noinline__ bool draw_from_top_k(typename Row::Value top) {
   SampleMemory& memory = SampleMemory::get();
-  Row::reduce(
-      plan, top,
+  if (!TopKFastPath<Row>::serves(memory.job.params)) return false;
+  const KeyList list = Row::list_top(memory.job.params.top_k, top);
+  if (list.size == 0) return false;
+  TopKFastPath<Row>::draw(list, memory.job.params, memory.drawn);
+  __syncthreads();
+  return true;
+}
+
+/// Otherwise this ends the first pass, and starts the machine and TopPFastPath. A barrier must
+/// follow.
+template <class Row>
+__device__ __forceinline__ void plan_tasks(const FirstPassPlan& plan, const int& redraw_odds_log2) {
+  SampleMemory& memory = SampleMemory::get();
+  Row::summarize(
+      plan,
       [&](const RowStats& stats) {
         const SamplingStateMachine first(Row(), memory.job.params, stats);
         SampleMemory::machine(lane_id()) = first;
         if (lane_id() == 0) memory.fast_path.enable(first.starts_by_weight(), stats.best);
       },
-      [&](const Binning& binning) {
+      [&](const Binning& binning, float) {
         memory.fast_path.plan<Row>(memory.job.params, binning, redraw_odds_log2);
       });
 }
@@ -75,7 +94,7 @@ __device__ SortKey run_tasks() {
       Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
     } else if (machine.task() == Task::kLocate) {
       const bool draws = machine.is_drawing();  // Read before the first warp can change it.
-      const SearchResult& found = Row::locate(machine.binning(), machine.search());
+      const SearchResult& found = Row::locate_with_histogram(machine.binning(), machine.search());
       if (draws) return found.sort_key;
     } else {
       return machine.last();

@@ -160,8 +160,8 @@ class TopPFastPath {
   template <class Row>
   __device__ const SearchResult& radix_select(Step step, Weight target, ValueRange values,
                                               KeyList list) const {
-    return searches().locate_among(list, Row::codec(), binning_,
-                                   search_for<Row>(step, target, values));
+    const Search search = search_for<Row>(step, target, values);
+    return searches().locate_among(list, Row::codec(), binning_, search, {search.range});
   }
 
   /// From that step on. `find(step, target)` makes each search.

@@ -22,13 +22,14 @@ float entropy_of(CpuRow& row, const Softmax& softmax) {
   const EntropySum terms(binning, multipliers, softmax.best, row.total());
   const Weight target = EntropySum::head_target(row.total());
   const uint32_t last = row.find_bins(binning, target, target).a.bin;
-  int64_t sum = 0;
+  int64_t of_bins = 0, of_tokens = 0;
   for (uint32_t bin = binning.lowest_bin(); bin < terms.best_bin(); ++bin)
-    sum += terms.of_bin(bin, row.mantissas(bin));
+    of_bins += terms.of_bin(bin, row.mantissas(bin));
   const KeyRange head = row.codec().covering({binning.values(last, last).low, softmax.best});
+  const auto coefficient = [&](uint32_t below) { return terms.coefficient(below, last); };
   for (const SortKey sort_key : row.members(head))
-    sum += terms.of_token(row.codec().value(sort_key), last);
-  return terms.entropy(sum, softmax);
+    of_tokens += terms.of_token(row.codec().value(sort_key), coefficient);
+  return terms.entropy(EntropySum::sum_of(of_bins, of_tokens), softmax);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ __device__ __noinline__ void report_fault(const ScoreArgs& args, int64_t b) {
 }
 
 template <class T>
-__device__ __noinline__ void store_scores(const ScoreArgs& args) {
+__device__ __forceinline__ void store_scores(const ScoreArgs& args) {
   const int64_t b = cluster_id();
   RowScorer<ContiguousRow<T>> scorer;
   const Softmax softmax = scorer.softmax();
@@ -65,8 +65,8 @@ void run_cuda(const ScoreArgs& args, Stream stream) {
   const Matrix& in = args.in;
   const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype);
   FloatTypes::with(in.dtype, [&]<class T>(T) {
-    launch_selection<score_kernel<T, cuda::kPortable>, score_kernel<T, true>>(stream, args, in.rows,
-                                                                              in.dtype, grid);
+    launch_selection<score_kernel<T, kAlwaysOneBlockPerSm>, score_kernel<T, true>>(
+        stream, args, in.rows, in.dtype, grid);
   });
 }
 

@@ -30,22 +30,38 @@ class EntropySum {
     return weight(bin, mantissas) * ((best_.bin - bin) * kStepsPerBin);
   }
 
-  /// The term of any token.
-  NGRAMOPS_HOST_DEVICE int64_t of_token(float value, uint32_t last_head_bin) const {
+  /// No head has as many bins: 2^22 tokens that far below the best weigh less than a 32nd of it.
+  static constexpr uint32_t kMaxHeadBins = 1024;
+
+  /// Of the bin that many below the best one: about a token's weight, or 0 past the head.
+  NGRAMOPS_HOST_DEVICE int32_t coefficient(uint32_t below, uint32_t last_head_bin) const {
+    if (below > best_.bin - last_head_bin) return 0;
+    return static_cast<int32_t>(weight(best_.bin - below, best_.mantissa) / kCoefficientUnit);
+  }
+
+  /// The term of any token, in units of a coefficient. `coefficient(below)` gives that.
+  template <class Coefficient>
+  NGRAMOPS_HOST_DEVICE int64_t of_token(float value, const Coefficient& coefficient) const {
     const BinnedValue binned = binning_.bin_of<ScoreKind::kLargeLogits>(value, 0);
-    return binned.bin < last_head_bin ? 0 : -weight(binned.bin, binned.mantissa) * height(binned);
+    return int64_t{coefficient(min_of(best_.bin - binned.bin, kMaxHeadBins - 1))} * height(binned);
+  }
+
+  /// Of the terms of some bins and tokens. Such sums add up.
+  NGRAMOPS_HOST_DEVICE static int64_t sum_of(int64_t bins, int64_t tokens) {
+    return bins - tokens * kCoefficientUnit;
   }
 
   /// From the sum of all the terms.
   NGRAMOPS_HOST_DEVICE float entropy(int64_t sum, const Softmax& softmax) const {
     constexpr double kNatsPerStep = 0.6931471805599453 / (kBinsPerOctave * kStepsPerBin);
-    const double depth = static_cast<double>(sum) / static_cast<double>(total_) + height(best_);
+    double depth = static_cast<double>(sum) / static_cast<double>(total_) + height(best_);
+    depth = static_cast<int64_t>(depth * 256) / 256.0;  // So that a lone token's is 0.
     return static_cast<float>(natural_log(softmax.total_in_best) +
                               max_of(depth, 0.0) * kNatsPerStep);
   }
 
  private:
-  static constexpr int32_t kStepsPerBin = 2048;
+  static constexpr int32_t kStepsPerBin = 2048, kCoefficientUnit = 1024;
 
   /// Above the middle of its bin, in steps.
   NGRAMOPS_HOST_DEVICE static int32_t height(BinnedValue binned) {

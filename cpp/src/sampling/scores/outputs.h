@@ -18,13 +18,18 @@ struct ScoreOutputs {
     ranks.ids(b).set(column, rank);
   }
 
+  NGRAMOPS_HOST_DEVICE void store_listed(int64_t b, int place, int32_t token,
+                                         float log_prob) const {
+    top_tokens.ids(b).set(place, token), top_log_probs.row<float>(b)[place] = log_prob;
+  }
+
   /// The first `count` of the row's sorted keys, and then padding.
   template <class Team, class Row>
   NGRAMOPS_TEAM void store_top(int64_t b, Row& row, const Softmax& softmax, int count) const {
     for (int i = Team::rank(); i < count; i += Team::size()) {
       const SortKey sort_key = row.sorted_top_k().sort_keys[i];
-      top_tokens.ids(b).set(i, row.id(row.codec().position(sort_key)));
-      top_log_probs.row<float>(b)[i] = softmax.log_prob(row.codec().value(sort_key));
+      store_listed(b, i, row.id(row.codec().position(sort_key)),
+                   softmax.log_prob(row.codec().value(sort_key)));
     }
     pad_top<Team>(b, count, -kInfinity);
   }
@@ -33,8 +38,7 @@ struct ScoreOutputs {
   template <class Team>
   NGRAMOPS_TEAM void store_certain(int64_t b, int32_t token, int top) const {
     if (Team::rank() == 0) store(b, 0, 0, 1);
-    if (Team::rank() == 0 && top > 0)
-      top_tokens.ids(b).set(0, token), top_log_probs.row<float>(b)[0] = 0;
+    if (Team::rank() == 0 && top > 0) store_listed(b, 0, token, 0);
     pad_top<Team>(b, top > 0, -kInfinity);
   }
 
@@ -45,13 +49,10 @@ struct ScoreOutputs {
     pad_top<Team>(b, 0, best);
   }
 
- private:
   template <class Team>
   NGRAMOPS_TEAM void pad_top(int64_t b, int from, float log_prob) const {
-    for (int i = from + Team::rank(); i < top_tokens.width; i += Team::size()) {
-      top_tokens.ids(b).set(i, -1);
-      top_log_probs.row<float>(b)[i] = from_float<float>(log_prob);
-    }
+    for (int i = from + Team::rank(); i < top_tokens.width; i += Team::size())
+      store_listed(b, i, -1, from_float<float>(log_prob));
   }
 };
 

@@ -21,15 +21,14 @@ class RowScorer {
   template <bool kOneBlockPerSm>
   __device__ static void read_row(float temperature, int top) {
     if (threadIdx.x == 0) memory().softmax.temperature = temperature;
-    const FirstPassPlan plan{false, temperature > 0 ? factor_at(temperature) : 0, top};
-    Row::reduce(
-        plan, Row::template scan<kOneBlockPerSm>(plan, [] {}),
-        [](const RowStats& stats) {
-          if (cuda::lane_id() == 0) memory().stats = stats;
-        },
-        [](const Binning&) {});
-    __syncthreads();
+    const FirstPassPlan plan{false, temperature > 0 ? factor_at(temperature) : 0,
+                             max_of(top, +kLeastListed)};
+    list_and_summarize(plan, Row::template scan<kOneBlockPerSm>(plan, [] {}));
   }
+
+  /// Without `read_row`, the row must have had some other first pass, and only ranks can be stored.
+  __device__ explicit RowScorer(bool has_read_row = true)
+      : listed_(has_read_row ? memory().listed : 0) {}
 
   /// After a first pass with a histogram.
   __device__ static Softmax softmax() {
@@ -50,9 +49,11 @@ class RowScorer {
   /// Stores the first `count` tokens, as far as the sort key `last`.
   __device__ void store_top_tokens(const Softmax& softmax, int count, const ScoreOutputs& out,
                                    int64_t b, SortKey last = kMaxSortKey) {
-    if (count > 0) listed_ = sort_top(count, last);
     Row row;
-    if (cuda::cluster_rank() == 0) out.store_top<cuda::BlockTeam>(b, row, softmax, listed_);
+    if (count > 0 && listed_ == 0) [[unlikely]]
+      listed_ = sort_top(count, last);
+    count = min_of(count, last == kMaxSortKey ? listed_ : count_listed_before(last + 1));
+    if (cuda::cluster_rank() == 0) out.store_top<cuda::BlockTeam>(b, row, softmax, count);
   }
 
   /// The token is negative, or in the row, and has that logit.
@@ -63,6 +64,7 @@ class RowScorer {
   }
 
   __device__ void store_entropy(const Softmax& softmax, const Floats& out, int64_t b) {
+    static_assert(!Source::kEdited);
     const Binning binning = memory().stats.binning;
     const ClusterHistogram& histogram = SelectionMemory::get().histogram;
     if (cuda::warp_id() == 0) {
@@ -72,35 +74,42 @@ class RowScorer {
     }
     const EntropySum terms(binning, histogram.multipliers(), softmax.best, Row::total());
     const uint32_t threads = cuda::cluster_size() * kSelectThreads;
-    int64_t sum = 0;
+    int64_t of_bins = 0, of_tokens = 0;
     for (uint32_t bin = binning.lowest_bin() + cuda::cluster_rank() * kSelectThreads + threadIdx.x;
          bin < terms.best_bin(); bin += threads) {
-      sum += terms.of_bin(bin, histogram.mantissas(bin));
+      of_bins += terms.of_bin(bin, histogram.mantissas(bin));
     }
     __syncthreads();
 
     const uint32_t last = memory().last_head_bin;
-    const ValueRange head{min_of(binning.values(last, last).low, softmax.best), softmax.best};
+    const float least = min_of(binning.values(last, last).low, softmax.best);
     const Slice slice;
-    slice.for_each_chunk([&](float top) { return top >= head.low; },
+    slice.prefetch_chunks(least);
+    __shared__ int32_t coefficients[EntropySum::kMaxHeadBins];
+    for (uint32_t below = threadIdx.x; below < EntropySum::kMaxHeadBins; below += kSelectThreads)
+      coefficients[below] = terms.coefficient(below, last);
+    __syncthreads();
+    const auto coefficient = [&](uint32_t below) { return coefficients[below]; };
+    slice.for_each_chunk([&](float top) { return top >= least; },
                          [&](uint32_t first, bool, Value) {
                            const auto chunk = slice.row.load(first);
 #pragma unroll
-                           for (int i = 0; i < chunk.kSize; ++i) {
-                             if (chunk[i] >= head.low) sum += terms.of_token(chunk[i], last);
-                           }
+                           for (int i = 0; i < chunk.kSize; ++i)
+                             of_tokens += terms.of_token(chunk[i], coefficient);
                          });
-    slice.for_each_edit(
-        head.low, [&](Value value, uint32_t) { sum += terms.of_token(to_float(value), last); });
-    sum = cluster_sum(sum);
+    const int64_t sum = cluster_sum(EntropySum::sum_of(of_bins, of_tokens));
     if (is_first()) out.set(b, terms.entropy(sum, softmax));
   }
 
  private:
+  /// A token among the listed ones needs no pass for its rank, and a few more cost nothing.
+  static constexpr int kLeastListed = 32;
+
   struct Memory {
     alignas(kSearchAlignment) Search search;
     RowStats stats;
     Softmax softmax;
+    int listed;  ///< 0 if the short list has failed.
     uint32_t last_head_bin;
     /// Sums take the two in turn, so that one barrier each is enough.
     int64_t of_warps[2][kSelectWarps];
@@ -114,6 +123,30 @@ class RowScorer {
 
   __device__ static KeyRange above_negative_infinity() {
     return {memory().stats.candidates.first, Row::codec().last_above(-kInfinity)};
+  }
+
+  __device__ __noinline__ static void list_and_summarize(const FirstPassPlan plan, Value top) {
+    Row::publish(plan, top);
+    const KeyList list =
+        ShortList::suits(Slice(), plan.top_k) ? Row::list_top(plan.top_k, top) : KeyList{};
+    if (threadIdx.x == 0) memory().listed = min_of<int>(list.size, kMaxSortedTopK);
+    if (list.size > 0) {
+      rank_keys(list, [](SortKey sort_key, uint32_t place) {
+        if (place < kMaxSortedTopK) Row::sorted_top_k().sort_keys[place] = sort_key;
+      });
+    }
+    Row::summarize(
+        plan,
+        [](const RowStats& stats) {
+          if (cuda::lane_id() == 0) memory().stats = stats;
+        },
+        [](const Binning&, float) {});
+    __syncthreads();
+  }
+
+  __device__ int count_listed_before(SortKey sort_key) const {
+    return __syncthreads_count(threadIdx.x < listed_ &&
+                               Row::sorted_top_k().sort_keys[threadIdx.x] < sort_key);
   }
 
   /// Returns how many there are.
@@ -135,9 +168,8 @@ class RowScorer {
   /// Only the first thread's result counts.
   __device__ int64_t count_before(float logit, uint32_t position) {
     const SortKey sort_key = Row::codec().encode(from_float<Value>(logit), position);
-    const SortKey* const sorted = Row::sorted_top_k().sort_keys;
-    if (listed_ > 0 && sort_key <= sorted[listed_ - 1])
-      return __syncthreads_count(threadIdx.x < listed_ && sorted[threadIdx.x] < sort_key);
+    if (listed_ > 0 && sort_key <= Row::sorted_top_k().sort_keys[listed_ - 1])
+      return count_listed_before(sort_key);
     return cluster_sum(Slice().count_before(logit, position));
   }
 
@@ -154,7 +186,7 @@ class RowScorer {
     return cuda::shuffle(cuda::warp_inclusive_sum(sum), kSelectWarps - 1);
   }
 
-  int listed_ = 0;  ///< Of the row's sorted keys.
+  int listed_;  ///< Of the row's sorted keys.
   int turn_ = 0;
 };
 

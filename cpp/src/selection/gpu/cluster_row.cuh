@@ -4,6 +4,7 @@
 // is most of the time. So measure any change to it at batch 1 as well as at batch 256.
 #pragma once
 
+#include "selection/gpu/large_top_k.cuh"
 #include "selection/gpu/stream/first_pass.cuh"
 #include "selection/gpu/stream/histogram_builder.cuh"
 
@@ -27,15 +28,34 @@ class ClusterRow : public FirstPass<Source> {
   /// A barrier must follow.
   __device__ static void init(const Source& row, bool prefers_last, const SliceGrid& grid) {
     prefetch_start(row);
-    memory().search.clear();
+    memory().search.clear(), memory().groups.clear();
     if (threadIdx.x != kSelectThreads - 1) return;
     Slice::init(row, prefers_last, grid, sizeof(SelectionMemory));
-    memory().report = {};
+    memory().report = {}, memory().guessed_binning.factor = 0, memory().has_histogram = false;
   }
 
   __device__ static SortedTopK& sorted_top_k() { return memory().search.sorted_top_k(); }
   __device__ static KeyCodec<Value> codec() { return Slice().codec; }
   __device__ static int32_t id(uint32_t position) { return position - Slice().row.begin; }
+
+  /// After `publish`, for a `top_k` that ShortList suits, with this thread's maximum. Lists at
+  /// least the top k of the elements above -inf, or nothing if the row has a NaN or too many ties.
+  __device__ static KeyList list_top(int32_t top_k, Value top) {
+    const GroupMaxima::Bound bound = memory().groups.template bound<Value>(top_k);
+    if (bound.crowded) return {};
+    const float least = bound.least<Value>();
+    const Slice slice;
+    ShortList& list = memory().search.short_list();
+    list.queue_chunks(slice, least, to_float(top));
+    slice.for_each_edit(least,
+                        [&](Value value, uint32_t at) { list.add(slice.codec.encode(value, at)); });
+    __syncthreads();
+    list.add_queued(slice, least);
+    cuda::cluster_sync();
+    const KeyList keys = list.all_gather();
+    if (keys.size == 0) cuda::cluster_sync();  // A search may now write over the list.
+    return keys;
+  }
 
   __device__ static void build_histogram(const Binning& binning, KeyRange range, bool trims) {
     HistogramBuilder<Source>::run(binning, range, trims);
@@ -54,6 +74,17 @@ class ClusterRow : public FirstPass<Source> {
 
   __device__ static const SearchResult& locate(const Binning& binning, const Search& search) {
     return memory().search.template locate<Slice>(binning, search, memory().cluster_best_key);
+  }
+
+  /// As `locate`. The binning is that of a histogram of the whole row, unless its factor is 0 or
+  /// the search is within a bin.
+  __device__ static const SearchResult& locate_with_histogram(const Binning& binning,
+                                                              const Search& search) {
+    if constexpr (!Source::kTagged) {
+      if (LargeTopK<Source>::suits(binning, search) && LargeTopK<Source>::locate(binning, search))
+        return memory().search.found();
+    }
+    return locate(binning, search);
   }
 
   /// For a bin that holds just one element up to `last`, whose value is among `values`. Only the

@@ -30,8 +30,11 @@ inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width
   return plan_tags(grid, width, room, facts.max_cluster);
 }
 
+/// Where two blocks never fit one multiprocessor, both kernels of a launch can be the same.
+inline constexpr bool kAlwaysOneBlockPerSm = cuda::kPortable;
+
 /// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to
-/// itself. In a portable build it always has, so the first need not be another.
+/// itself.
 template <auto Kernel, auto OneBlockPerSmKernel, class Args>
 void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType dtype,
                       const SliceGrid& grid) {

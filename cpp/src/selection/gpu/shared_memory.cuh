@@ -12,7 +12,6 @@ namespace ngramops::detail {
 
 /// A kernel's dynamic shared memory: this, then the chunk maxima and tags of ThreadSlice.
 struct SelectionMemory {
-  static constexpr int kGroups = kSelectThreads / 4;
   ClusterHistogram histogram;
   ClusterSearch search;
   /// What the blocks of a cluster tell each other after the first pass.
@@ -22,9 +21,10 @@ struct SelectionMemory {
   } report;
   uint32_t cluster_best_key;
   Binning guessed_binning;
-  alignas(16) uint32_t groups[kGroups];
-  bool has_histogram;  ///< The histogram is not clear.
-  bool may_carry;      ///< The first pass adds enough logits to lose a carry.
+  GroupMaxima groups;
+  uint64_t of_warps[kSelectWarps];  ///< For ClusterValues.
+  bool has_histogram;               ///< The histogram is not clear.
+  bool may_carry;                   ///< The first pass adds enough logits to lose a carry.
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 };

@@ -25,7 +25,7 @@ const float* edit_row(const void* logits, DType dtype, int64_t width, const RowE
     if (edits.banned.count > 0 || source != row)
       Masks::mask_row(source, DType::kFloat32, width, edits.banned, true, row);
   });
-  for (int32_t i = 0; i < edits.count; ++i) {
+  for (int32_t i = 0; i < edits.listed.count; ++i) {
     const RowEdits::Entry entry = edits.entry(i);
     row[entry.count.token] = edits.value(i, entry, row[entry.count.token]);
   }

@@ -45,57 +45,72 @@ struct EditedRow : ContiguousRow<T> {
   template <int Packs = ChunkT::kPacks>
   __device__ ChunkT load(uint32_t first) const {
     ChunkT chunk = Plain::template load<Packs>(first);
-    const RowEdits& edits = EditMemory::get().edits;
-    if (!edits.any()) return chunk;
-    const Pack<uint32_t, Packs> hidden = bits_of_packs<Packs>(edits.hidden, first);
-    Pack<uint32_t, Packs> allowed;
-#pragma unroll
-    for (uint32_t& bits : allowed.at) bits = ~0u;
-    if (edits.masked) allowed = bits_of_packs<Packs>(edits.allowed, first);
-#pragma unroll
-    for (int p = 0; p < Packs; ++p) chunk.mask_pack(p, hidden.at[p] | ~allowed.at[p]);
+    hide(chunk, hidden_bits<Packs>(first));
     return chunk;
   }
 
-  __device__ static uint32_t edit_count() { return EditMemory::get().edits.count; }
+  // The two halves of that. The first only starts loads.
+
+  template <int Packs>
+  struct HiddenBits {
+    Pack<uint32_t, Packs> hidden, allowed;
+  };
+
+  template <int Packs = ChunkT::kPacks>
+  __device__ HiddenBits<Packs> hidden_bits(uint32_t first) const {
+    const RowEdits& edits = EditMemory::get().edits;
+    HiddenBits<Packs> bits{};
+#pragma unroll
+    for (uint32_t& allowed : bits.allowed.at) allowed = ~0u;
+    if (edits.hidden.count > 0) bits.hidden = bits_of_packs<Packs>(edits.hidden, first);
+    if (edits.masked) bits.allowed = bits_of_packs<Packs>(edits.allowed, first);
+    return bits;
+  }
+
+  template <int Packs>
+  __device__ static void hide(ChunkT& chunk, const HiddenBits<Packs>& bits) {
+    if (!EditMemory::get().edits.any()) return;
+#pragma unroll
+    for (int p = 0; p < Packs; ++p) chunk.mask_pack(p, bits.hidden.at[p] | ~bits.allowed.at[p]);
+  }
+
+  __device__ static uint32_t edit_count() { return EditMemory::get().edits.listed.count; }
 
   __device__ static uint32_t own_edit_count() {
     return (edit_count() + threads() - 1 - thread()) >> lowest_bit(threads());
   }
 
-  /// Each step's loads depend on the step before, so several entries take them together.
   template <class Use>
   __device__ float scan_edits(const Use& use) const {
-    constexpr int kAhead = 6;
     EditMemory& memory = EditMemory::get();
-    const RowEdits& edits = memory.edits;
-    const int32_t count = edits.count;
     float best = -kInfinity, second = -kInfinity;
-    uint32_t best_token = 0;
-    NGRAMOPS_NO_UNROLL
-    for (int32_t first = thread(); first < count; first += kAhead * threads()) {
-      RowEdits::Entry entries[kAhead];
-      float logits[kAhead];
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const int32_t at = first + i * threads();
-        entries[i] = edits.entry(at < count ? at : first);
-      }
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) logits[i] = unless_banned(entries[i].count.token);
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        if (first + i * threads() >= count) break;
-        const float value = edits.value(first + i * threads(), entries[i], logits[i]);
-        use(value);
-        second = fmaxf(second, fminf(value, best));
-        if (value > best) best_token = entries[i].count.token;
-        best = max_or_nan(best, value);
-      }
-    }
-    memory.best[threadIdx.x] = best, memory.best_position[threadIdx.x] = best_token + begin;
+    uint32_t best_position = 0;
+    evaluate([](const RowEdits::Entry&) { return true; },
+             [&](float value, uint32_t position) {
+               use(value);
+               second = fmaxf(second, fminf(value, best));
+               if (value > best) best_position = position;
+               best = max_or_nan(best, value);
+             });
+    memory.best[threadIdx.x] = best, memory.best_position[threadIdx.x] = best_position;
     memory.second_best[threadIdx.x] = cuda::round_upward<BFloat16>(second);
     return best;
+  }
+
+  /// In place of that and `for_each_edit`; it also passes a NaN. No logit exceeds
+  /// `upper_bound(position)`, so most need not be read.
+  template <class UpperBound, class Sink>
+  __device__ void for_each_edit_above(float least, const UpperBound& upper_bound,
+                                      const Sink& sink) const {
+    const RowEdits& edits = EditMemory::get().edits;
+    evaluate(
+        [&](const RowEdits::Entry& entry) {
+          return edits.may_reach(entry, upper_bound(entry.count.token + begin), least);
+        },
+        [&](float value, uint32_t position) {
+          if (!(value < least)) sink(value, position);
+        });
+    cuda::warp_sync();
   }
 
   /// It skips -inf, which no search asks for.
@@ -109,7 +124,7 @@ struct EditedRow : ContiguousRow<T> {
     uint32_t position = memory.best_position[threadIdx.x];
     const bool alone = !reaches(to_float(memory.second_best[threadIdx.x]));
     NGRAMOPS_NO_UNROLL
-    for (int32_t i = thread(); i < memory.edits.count; i += threads()) {
+    for (int32_t i = thread(); i < memory.edits.listed.count; i += threads()) {
       if (!alone) {
         const RowEdits::Entry entry = memory.edits.entry(i);
         value = memory.edits.value(i, entry, unless_banned(entry.count.token));
@@ -124,7 +139,7 @@ struct EditedRow : ContiguousRow<T> {
   __device__ void read_edits(const Sink& sink) const {
     const RowEdits& edits = EditMemory::get().edits;
     NGRAMOPS_NO_UNROLL
-    for (int32_t i = thread(); i < edits.count; i += threads()) {
+    for (int32_t i = thread(); i < edits.listed.count; i += threads()) {
       const RowEdits::Entry entry = edits.entry(i);
       sink(edits.value(i, entry, unless_banned(entry.count.token)), entry.count.token);
     }
@@ -135,8 +150,8 @@ struct EditedRow : ContiguousRow<T> {
     const RowEdits& edits = EditMemory::get().edits;
     uint32_t bits = 0;
     NGRAMOPS_NO_UNROLL
-    for (int32_t first = 0; first < edits.count; first += cuda::kWarpSize) {
-      const int32_t i = min_of(first + cuda::lane_id(), edits.count - 1);
+    for (int32_t first = 0; first < edits.listed.count; first += cuda::kWarpSize) {
+      const int32_t i = min_of(first + cuda::lane_id(), edits.listed.count - 1);
       const RowEdits::Entry entry = edits.entry(i);
       const uint32_t offset = entry.count.token + begin - span;
       const bool equal = offset < ChunkT::kWarpSpan &&
@@ -155,6 +170,41 @@ struct EditedRow : ContiguousRow<T> {
   __device__ static int32_t threads() { return cuda::cluster_size() * kSelectThreads; }
   __device__ static int32_t thread() { return cuda::cluster_rank() * kSelectThreads + threadIdx.x; }
 
+  /// Calls `use(value, position)` for this thread's edits that are `wanted`. An entry, its logit
+  /// and its value each wait for the one before, so several entries go together.
+  template <class Wanted, class Use>
+  __device__ void evaluate(const Wanted& wanted, const Use& use) const {
+    const int32_t count = edit_count();
+    count <= threads() ? evaluate<1>(count, wanted, use) : evaluate<5>(count, wanted, use);
+  }
+
+  template <int kAhead, class Wanted, class Use>
+  __device__ void evaluate(int32_t count, const Wanted& wanted, const Use& use) const {
+    const RowEdits& edits = EditMemory::get().edits;
+    NGRAMOPS_NO_UNROLL
+    for (int32_t first = thread(); first < count; first += kAhead * threads()) {
+      RowEdits::Entry entries[kAhead];
+      float logits[kAhead];
+      uint32_t taken = 0;
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i)
+        entries[i] = edits.entry(min_of(first + i * threads(), count - 1));
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i)
+        taken |= ((first + i * threads() < count) & wanted(entries[i])) << i;
+      if (taken == 0) continue;
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i)
+        logits[i] = unless_banned(taken >> i & 1 ? entries[i].count.token : 0);
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        if (taken >> i & 1)
+          use(edits.value(first + i * threads(), entries[i], logits[i]),
+              entries[i].count.token + begin);
+      }
+    }
+  }
+
   __device__ float unless_banned(int32_t token) const {
     const float logit = to_float(base[token + begin]);
     return EditMemory::get().edits.bans(token) ? -kInfinity : logit;
@@ -165,9 +215,9 @@ struct EditedRow : ContiguousRow<T> {
   __device__ Pack<uint32_t, Packs> bits_of_packs(const TokenBits plane, uint32_t first) const {
     constexpr uint32_t kStep = cuda::kWarpSize * ChunkT::kPerPack;
     Pack<uint32_t, Packs> bits;
+    NGRAMOPS_ASSUME_GLOBAL(plane.words);
     if (begin == 0 && (first + (Packs - 1) * kStep) / 32 < plane.count) [[likely]] {
       const auto* bytes = reinterpret_cast<const uint8_t*>(plane.words) + first / 8;
-      NGRAMOPS_ASSUME_GLOBAL(bytes);
 #pragma unroll
       for (int p = 0; p < Packs; ++p)
         bits.at[p] = bytes[p * kStep / 8] >> (ChunkT::kPerPack < 8 ? first % 8 : 0);

@@ -7,7 +7,7 @@
 namespace ngramops::detail {
 namespace {
 
-using Launch = SelectionLaunch<WithOdds<SamplerStepArgs>>;
+using Launch = SelectionLaunch<StepPlan<SamplerStepArgs>>;
 
 __device__ __noinline__ void report_fault(const SamplerStepArgs& args) {
   args.log.report(args.fault<BlockTeam>(cluster_id()));
@@ -52,7 +52,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     step_kernel(const __grid_constant__ Launch launch) {
   using Row = StepRow<T, kOneBlockPerSm, Launch>;
   const SamplerStepArgs& args = launch.args;
-  const SlotRecord& record = StepMemory::get().record;
   if (!args.logits_rows.is_array()) {
     ClusterRow<EditedRow<T>>::prefetch_start(
         Row::source(args.logits.row<const T>(cluster_id()), args.logits.width));
@@ -61,30 +60,19 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   SelectionMemory::get().histogram.init_multipliers(false);
   pdl_wait_and_trigger();
   if (!open_row<T>(args)) return;
-  load_request(args, [&] { return args.params_of(record); });
+  load_request<kOneBlockPerSm>(args);
   Row::init(launch);
   __syncthreads();
 
-  if (needs_one_pass(args)) [[likely]] {
-    Row::run(launch, [&] {
-      if (threadIdx.x == kSelectThreads - 1) SampleMemory::get().job.params.u = next_draw(record);
-    });
-  }
-  if (!needs_one_pass(args) || PassMemory::get().drawn.token < 0) draw_in_passes<Row>(launch);
-  Row::score(launch);
-  commit(args);
+  Row::step(launch, needs_one_pass(args), [&] { draw_in_passes<Row>(launch); });
 }
 
 }  // namespace
 
 void run_cuda(const SamplerStepArgs& given, Stream stream) {
-  const int64_t batch = given.slots.batch;
-  const DType dtype = given.logits.dtype;
-  const SliceGrid grid = plan_selection(stream, batch, given.logits.width, dtype);
-  const WithOdds<SamplerStepArgs> args{given, plan_redraw_odds(stream, batch)};
-  FloatTypes::with(dtype, [&]<class T>(T) {
-    launch_selection<step_kernel<T, cuda::kPortable>, step_kernel<T, true>>(stream, args, batch,
-                                                                            dtype, grid);
+  const StepPlan plan(given, stream);
+  FloatTypes::with(given.logits.dtype, [&]<class T>(T) {
+    plan.template launch<step_kernel<T, kAlwaysOneBlockPerSm>, step_kernel<T, true>>(stream);
   });
 }
 

@@ -2,12 +2,29 @@
 #pragma once
 
 #include "sampling/gpu/row_passes.cuh"
-#include "sampling/scores/row_scorer.cuh"
-#include "serving/gpu/edited_row.cuh"
+#include "serving/gpu/top_k_step.cuh"
 #include "serving/step.h"
 
 namespace ngramops::detail {
 namespace {
+
+/// A kernel's arguments, and how it shares out the rows.
+template <class Args>
+struct StepPlan : WithOdds<Args> {
+  StepPlan(const Args& args, Stream stream)
+      : WithOdds<Args>(args, stream, args.slots.batch),
+        grid(plan_step_slices(
+            plan_selection(stream, args.slots.batch, args.logits.width, args.logits.dtype),
+            args.logits.width, dtype_size(args.logits.dtype))) {}
+
+  template <auto Kernel, auto OneBlockPerSmKernel>
+  void launch(Stream stream) const {
+    launch_selection<Kernel, OneBlockPerSmKernel>(stream, *this, this->slots.batch,
+                                                  this->logits.dtype, grid);
+  }
+
+  SliceGrid grid;
+};
 
 struct StepMemory {
   SlotRecord record;
@@ -33,35 +50,36 @@ __device__ void store_record_word(cuda::Bytes16 word) {
     reinterpret_cast<cuda::Bytes16*>(&StepMemory::get().record)[threadIdx.x] = word;
 }
 
-/// Asks L2 for this block's share of those bytes, which are a multiple of 16.
-__device__ void prefetch_share(const void* data, uint32_t bytes) {
-  const uint32_t share = round_up<uint32_t>(ceil_div<uint32_t>(bytes, cluster_size()), 16);
-  const uint32_t first = share * cluster_rank();
-  if (first < bytes)
-    prefetch_bulk(static_cast<const char*>(data) + first, min_of(share, bytes - first));
+/// For one thread of each block.
+__device__ void prefetch_lists(const SamplerView& view) {
+  const StepMemory& memory = StepMemory::get();
+  const SlotRecord& record = memory.record;
+  const RequestLists lists = view.lists_of(record.request);
+  constexpr int64_t kMostBytes = 1 << 16;
+  const int64_t bytes =
+      reinterpret_cast<char*>(lists.context_tokens) - reinterpret_cast<char*>(lists.biased);
+  prefetch_share(view.list(memory.slot), 8 * round_up(record.progress.counted, 2));
+  prefetch_share(lists.biased, min_of(bytes, +kMostBytes));
 }
 
-/// Different warps each make one part of what the first pass needs. One thread calls
-/// `make_params`. A barrier must follow.
-template <class MakeParams>
-__device__ void load_request(const SamplerStepArgs& args, const MakeParams& make_params) {
+/// Different warps each make one part of what the first pass needs. A barrier must follow.
+///
+/// The rows of a large batch push each other out of L2, so there the lists are asked for later.
+template <bool kOneBlockPerSm>
+__device__ void load_request(const SamplerStepArgs& args) {
   const StepMemory& memory = StepMemory::get();
   const SlotRecord& record = memory.record;
   if (threadIdx.x == kWarpSize) {
     EditMemory::get().edits =
         RowEdits::of(args.view, memory.slot, record, args.bitmask, memory.mask_row);
   } else if (threadIdx.x == 2 * kWarpSize) {
-    const RowParams params = make_params();
+    const RowParams params = args.params_of(record);
     SampleMemory::get().job.params = params, SampleMemory::get().plan = params.first_pass_plan();
-  } else if (threadIdx.x == 3 * kWarpSize && (record.has_bans() || record.listed() > 0)) {
-    prefetch_share(args.view.hidden(memory.slot), 4 * args.view.plane_words);
-    prefetch_share(args.view.list(memory.slot), 8 * round_up(record.progress.counted, 2));
-  } else if (threadIdx.x == 4 * kWarpSize) {
-    const RequestLists lists = args.view.lists_of(record.request);
-    constexpr int64_t kMostBytes = 1 << 16;
-    const int64_t bytes =
-        reinterpret_cast<char*>(lists.context_tokens) - reinterpret_cast<char*>(lists.biased);
-    prefetch_share(lists.biased, min_of(bytes, +kMostBytes));
+  } else if (kOneBlockPerSm && threadIdx.x == 3 * kWarpSize) {
+    if (record.has_bans() || record.listed() > 0)
+      prefetch_share(args.view.hidden(memory.slot), 4 * args.view.plane_words);
+  } else if (kOneBlockPerSm && threadIdx.x == 4 * kWarpSize) {
+    prefetch_lists(args.view);
   }
 }
 
@@ -75,6 +93,45 @@ __device__ bool needs_one_pass(const SamplerStepArgs& args) {
 template <class T, bool kOneBlockPerSm, class Launch>
 struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   using Passes = ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch>;
+
+  using Outcome = typename TopKStep<T>::Outcome;
+
+  /// Once the histogram is clear. A barrier must follow.
+  __device__ static void init(const Launch& launch) {
+    Passes::init(launch);
+    TopKStep<T>::init(Passes::source(PassMemory::get().logits, PassMemory::get().width),
+                      launch.grid);
+  }
+
+  /// Draws the token, scores it, and records it. Unless the row `is_plain` and one pass finds a
+  /// token, `draw_otherwise` draws it.
+  template <class DrawOtherwise>
+  __device__ __forceinline__ static void step(const Launch& launch, bool is_plain,
+                                              const DrawOtherwise& draw_otherwise) {
+    const StepMemory& memory = StepMemory::get();
+    const SampleResult& drawn = SampleMemory::get().drawn;
+    const int32_t& top = memory.record.request.logprobs;
+    const auto set_draw = [&] {
+      if (threadIdx.x == kSelectThreads - 1)
+        SampleMemory::get().job.params.u = next_draw(memory.record);
+    };
+    const Outcome outcome = is_plain ? draw_in_one_pass(launch, set_draw) : Outcome::kScanned;
+    if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
+    if (outcome == Outcome::kListed) {
+      TopKStep<T>::store_scores(launch.args.scores, memory.output_row, top);
+    } else if (top >= 0 && drawn.token >= 0) {
+      read_row_to_score(launch);
+      store_scores(launch.args);
+    }
+    // The commit must wait until no block reads the slot, which TopKStep has seen to.
+    const bool waits_first = outcome == Outcome::kScanned;
+    cluster_arrive();
+    if (waits_first) cluster_wait(), __syncthreads();
+    if (cluster_rank() == 0)
+      launch.args.template commit<BlockTeam>(memory.output_row, memory.slot, memory.record,
+                                             drawn.token);
+    if (!waits_first) warp_sync(), cluster_wait();
+  }
 
   // For `draw_token`.
 
@@ -107,18 +164,43 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const SampleResult drawn =
         draw_token(row, launch.args.view, StepMemory::get().record, params, draw);
     __syncthreads();
-    if (threadIdx.x == 0) PassMemory::get().drawn = drawn;
+    if (threadIdx.x == 0) SampleMemory::get().drawn = drawn;
     __syncthreads();
   }
 
-  /// Stores the drawn token's log-probabilities, if the request asks for them.
-  __device__ static void score(const Launch& launch) {
-    if (PassMemory::get().drawn.token < 0 || StepMemory::get().record.request.logprobs < 0) return;
-    read_row_to_score(launch);
-    store_scores(launch.args);
+ private:
+  /// With kScanned, the general passes have set `drawn`.
+  template <class Meanwhile>
+  __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch,
+                                                             const Meanwhile& meanwhile) {
+    const Request& request = StepMemory::get().record.request;
+    float top;
+    if (TopKStep<T>::serves(request.params) & !(launch.args.processed & (request.logprobs >= 0))) {
+      if constexpr (!cuda::kPortable) {
+        const Outcome outcome =
+            TopKStep<T>::template run<kOneBlockPerSm>(request.logprobs, meanwhile, [&] {
+              if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1)
+                prefetch_lists(launch.args.view);
+            });
+        if (outcome != Outcome::kScanned) [[likely]]
+          return outcome;
+      }
+      top = resume(launch);
+    } else {
+      if (!kOneBlockPerSm && threadIdx.x == kWarpSize) prefetch_lists(launch.args.view);
+      top = Passes::scan(meanwhile);
+    }
+    Passes::finish(launch, top);
+    return Outcome::kScanned;
   }
 
- private:
+  /// Makes what TopKStep has left into the result of `scan`.
+  __device__ __noinline__ static float resume(const Launch& launch) {
+    using Row = typename Passes::Row;
+    Passes::restart(launch, [] {});
+    return Row::with_edits(typename Row::Slice().maximum(), {});
+  }
+
   /// A rank in the edited row needs no pass of its own.
   __device__ __noinline__ static void read_row_to_score(const Launch& launch) {
     const bool processed = launch.args.processed;
@@ -130,16 +212,16 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     RowScorer<EditedRow<T>>::template read_row<kOneBlockPerSm>(processed ? 0 : 1, top);
   }
 
-  __device__ __noinline__ static void store_scores(const SamplerStepArgs& args) {
+  __device__ __forceinline__ static void store_scores(const SamplerStepArgs& args) {
     const StepMemory& memory = StepMemory::get();
-    const SampleResult& drawn = PassMemory::get().drawn;
+    const SampleResult& drawn = SampleMemory::get().drawn;
     const int64_t b = memory.output_row;
     const int32_t token = drawn.token, top = memory.record.request.logprobs;
     if (args.processed && is_forced(memory.record, edits())) [[unlikely]] {
       if (cluster_rank() == 0) args.scores.store_certain<BlockTeam>(b, token, top);
       return;
     }
-    RowScorer<EditedRow<T>> scorer;
+    RowScorer<EditedRow<T>> scorer(!args.processed || top > 0);
     const float logit = args.processed
                             ? drawn.value
                             : to_float(static_cast<const T*>(PassMemory::get().logits)[token]);
@@ -153,22 +235,6 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     scorer.store_score(softmax, token, logit, args.scores, b);
   }
 };
-
-template <bool kFollowsText>
-__device__ __noinline__ void commit_as(const SamplerStepArgs& args) {
-  const StepMemory& memory = StepMemory::get();
-  args.commit<BlockTeam, kFollowsText>(memory.output_row, memory.slot, memory.record,
-                                       PassMemory::get().drawn.token);
-}
-
-/// Waits until no block reads another's memory, or the slot's. The first then records the token.
-__device__ void commit(const SamplerStepArgs& args) {
-  cluster_arrive();
-  cluster_wait();
-  __syncthreads();
-  if (cluster_rank() != 0) return;
-  StepMemory::get().record.request.follows_text ? commit_as<true>(args) : commit_as<false>(args);
-}
 
 }  // namespace
 }  // namespace ngramops::detail

@@ -7,7 +7,7 @@
 namespace ngramops::detail {
 namespace {
 
-using Launch = SelectionLaunch<WithOdds<SamplerVerifyArgs>>;
+using Launch = SelectionLaunch<StepPlan<SamplerVerifyArgs>>;
 
 struct PathMemory {
   int32_t node, depth;
@@ -29,7 +29,7 @@ __device__ void point_at(const SamplerVerifyArgs& args, int32_t node, int32_t de
 }
 
 /// Reads the slot into StepMemory. Returns false, with the results stored, if it is not live.
-__device__ __noinline__ bool open_request(const SamplerVerifyArgs& args) {
+__device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args) {
   StepMemory& memory = StepMemory::get();
   const int64_t b = cluster_id(), slot = args.slots[b];
   const cuda::Bytes16 word = load_record_word(args.view, slot);
@@ -59,10 +59,10 @@ __device__ __noinline__ void draw_in_passes(const Launch& launch) {
 
 /// After the commit, goes to the next node. Returns false, with the results stored, if none is
 /// left.
-__device__ __noinline__ bool advance(const SamplerVerifyArgs& args) {
+__device__ __forceinline__ bool advance(const SamplerVerifyArgs& args) {
   const SlotRecord& record = StepMemory::get().record;
   const auto [node, depth] = PathMemory::get();
-  const int32_t b = cluster_id(), token = PassMemory::get().drawn.token;
+  const int32_t b = cluster_id(), token = SampleMemory::get().drawn.token;
   const int32_t child = args.drafts.child<BlockTeam>(b, node, token), count = depth + (token >= 0);
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, StepMemory::get().slot));
@@ -82,35 +82,26 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     verify_kernel(const __grid_constant__ Launch launch) {
   using Row = StepRow<T, kOneBlockPerSm, Launch>;
   const SamplerVerifyArgs& args = launch.args;
-  const auto is_plain = [&] { return needs_one_pass(args) && !args.drafts.has_probs; };
   SelectionMemory::get().histogram.init_multipliers(false);
   pdl_wait_and_trigger();
   for (bool goes_on = open_request(args); goes_on; goes_on = advance(args)) {
-    load_request(args, [&] {
-      RowParams params = args.params_of(StepMemory::get().record);
-      params.u = next_draw(StepMemory::get().record);
-      return params;
-    });
+    load_request<kOneBlockPerSm>(args);
+    if (threadIdx.x == 5 * kWarpSize)
+      prefetch_after(args.drafts, cluster_id(), PathMemory::get().node);
     SelectionMemory::get().histogram.clear();
     Row::init(launch);
     __syncthreads();
-    if (is_plain()) Row::run(launch, [] {});
-    if (!is_plain() || PassMemory::get().drawn.token < 0) draw_in_passes<Row>(launch);
-    Row::score(launch);
-    commit(args);
+    Row::step(launch, needs_one_pass(args) && !args.drafts.has_probs,
+              [&] { draw_in_passes<Row>(launch); });
   }
 }
 
 }  // namespace
 
 void run_cuda(const SamplerVerifyArgs& given, Stream stream) {
-  const int64_t batch = given.slots.batch;
-  const DType dtype = given.logits.dtype;
-  const SliceGrid grid = plan_selection(stream, batch, given.logits.width, dtype);
-  const WithOdds<SamplerVerifyArgs> args{given, plan_redraw_odds(stream, batch)};
-  FloatTypes::with(dtype, [&]<class T>(T) {
-    launch_selection<verify_kernel<T, cuda::kPortable>, verify_kernel<T, true>>(stream, args, batch,
-                                                                                dtype, grid);
+  const StepPlan plan(given, stream);
+  FloatTypes::with(given.logits.dtype, [&]<class T>(T) {
+    plan.template launch<verify_kernel<T, kAlwaysOneBlockPerSm>, verify_kernel<T, true>>(stream);
   });
 }
 

@@ -46,10 +46,8 @@ class CandidateList {
   __device__ KeyList gather_values(ValueRange a, ValueRange b) {
     const Slice slice;
     reopen();
-    slice.visit_values(a, b, [&](auto value, uint32_t position) {
-      const uint32_t at = cuda::atomic_increment(own_count_);
-      if (at < kCapacity) sort_keys_[at] = slice.codec.encode(value, position);
-    });
+    slice.visit_values(
+        a, b, [&](auto value, uint32_t position) { add(slice.codec.encode(value, position)); });
     const uint32_t size = all_gather();
     if (size > 0 && size <= kCapacity) [[likely]]
       return {sort_keys_, size};
@@ -64,7 +62,20 @@ class CandidateList {
     return const_cast<CandidateList*>(this)->gather_keys<Slice>(range, next);
   }
 
+  /// Lists the range, if it fits. `visit(add)` calls `add(sort_key)` for this thread's elements.
+  template <class Visit>
+  __device__ bool gather_by(KeyRange range, const Visit& visit) {
+    reopen();
+    visit([&](SortKey sort_key) { add(sort_key); });
+    return hold(range, {});
+  }
+
  private:
+  __device__ void add(SortKey sort_key) {
+    const uint32_t at = cuda::atomic_increment(own_count_);
+    if (at < kCapacity) sort_keys_[at] = sort_key;
+  }
+
   template <class Slice>
   __device__ bool gather_keys(KeyRange range, KeyRange next) {
     using ChunkT = typename Slice::ChunkT;
@@ -84,6 +95,10 @@ class CandidateList {
         sort_keys_[at + turn] = first ^ ChunkT::offset(turn);
       }
     });
+    return hold(range, next);
+  }
+
+  __device__ bool hold(KeyRange range, KeyRange next) {
     const uint32_t size = all_gather();
     if (threadIdx.x == 0 && size <= kCapacity) held_[0] = range, held_[1] = next, size_ = size;
     __syncthreads();

@@ -42,12 +42,14 @@ class ClusterSearch {
   /// As `locate`, among sort keys that the caller has listed.
   template <class T>
   __device__ const SearchResult& locate_among(KeyList listed, const KeyCodec<T>& codec,
-                                              const Binning& binning, const Search& search) {
-    in_list_.radix_select(listed, codec, binning, search, {search.range}, found_);
+                                              const Binning& binning, const Search& search,
+                                              SearchState at) {
+    in_list_.radix_select(listed, codec, binning, search, at, found_);
     return found_;
   }
 
   __device__ SortedTopK& sorted_top_k() { return in_list_.sorted_top_k(); }
+  __device__ ShortList& short_list() { return in_list_.short_list(); }
 
   CandidateList list;
 

@@ -1,24 +1,27 @@
 // A search among the candidates in a block's list. It needs nothing from other blocks.
 #pragma once
 
-#include "selection/gpu/search/candidate_list.cuh"
 #include "selection/gpu/search/radix_digits.cuh"
+#include "selection/gpu/search/short_list.cuh"
 
 namespace ngramops::detail {
 
 /// Lives in shared memory. Every thread of the block makes each call, with the same arguments.
 class ListSearch {
  public:
-  static constexpr uint32_t kMaxToSort = kMaxSortedTopK + kMaxSortedTopK / 4;
+  static constexpr uint32_t kMaxToSort = ShortList::kCapacity;
+  static_assert(kMaxToSort > kMaxSortedTopK);
 
   /// A barrier must follow.
   __device__ void clear() {
     digit_sums_.clear();
+    short_list().clear();
     if (threadIdx.x < RadixDigits::kCount) spans_[threadIdx.x] = {};
   }
 
-  /// It lasts until the next search.
+  /// These two last until the next search.
   __device__ SortedTopK& sorted_top_k() { return sorting_.sorted_top_k; }
+  __device__ ShortList& short_list() { return sorting_.short_list; }
 
   /// Goes on with a search, by radix rounds until one warp can hold what is left.
   template <class T>
@@ -78,7 +81,7 @@ class ListSearch {
   __device__ __noinline__ void sort(KeyList list, const Search& search, SearchResult& found) {
     const KeyRange range = search.range;
     const auto target = static_cast<uint32_t>(search.target);
-    SortKey* const few = sorting_.few;
+    SortKey* const few = short_list().scratch();
     if (threadIdx.x == 0) few_count_ = 0;
     __syncthreads();
     list.for_each(range, [&](SortKey sort_key, uint32_t) {
@@ -86,19 +89,12 @@ class ListSearch {
       if (place < kMaxToSort) few[place] = sort_key;
     });
     __syncthreads();
-    // Four neighbouring threads find the place of each.
     const uint32_t count = min_of(few_count_, uint32_t{kMaxToSort});
-    NGRAMOPS_NO_UNROLL
-    for (uint32_t i = threadIdx.x / 4; i - cuda::lane_id() / 4 < count; i += kSelectThreads / 4) {
-      const SortKey sort_key = few[min_of(i, count - 1)];
-      uint32_t place = 0;
-#pragma unroll 4
-      for (uint32_t j = threadIdx.x % 4; j < count; j += 4) place += few[j] < sort_key;
-      place += cuda::shuffle_xor(place, 1);
-      place += cuda::shuffle_xor(place, 2);
-      if (threadIdx.x % 4 != 0 || i >= count || place >= target) continue;
-      sorted_top_k().sort_keys[place] = sort_key;
-      if (place + 1 == target) found = {sort_key, target, true};
+    if (count > 0) {
+      rank_keys({few, count}, [&](SortKey sort_key, uint32_t place) {
+        if (place < target) sorted_top_k().sort_keys[place] = sort_key;
+        if (place + 1 == target) found = {sort_key, target, true};
+      });
     }
     if (count < target && threadIdx.x == 0) found = {range.last, count, true};
     __syncthreads();
@@ -129,7 +125,7 @@ class ListSearch {
     uint16_t members_[RadixDigits::kCount][cuda::kWarpSize];
     struct {
       SortedTopK sorted_top_k;
-      SortKey few[kMaxToSort];
+      ShortList short_list;
     } sorting_;
   };
   uint32_t few_count_;

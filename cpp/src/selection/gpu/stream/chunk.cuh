@@ -107,6 +107,14 @@ struct Chunk {
     return bits;
   }
 
+  /// `least` is a value of `T`, or NaN.
+  __device__ uint32_t count_at_least(float least) const {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) bits |= at_least(words[w], least) & 0x10001u << w;
+    return __popc(bits) / (3 - kPerWord);
+  }
+
   /// The element that a bit of `hits` stands for.
   __device__ static uint32_t index_of_hit(uint32_t bit) {
     return bit % kWords * kPerWord + bit / kWords;
@@ -152,13 +160,17 @@ struct Chunk {
   __device__ void mask_below(float least) {
 #pragma unroll
     for (uint32_t& word : words) {
-      uint32_t kept;
-      if constexpr (kPerWord == 1)
-        kept = bit_cast<float>(word) >= least ? ~0u : 0;
-      else
-        kept = cuda::packed_at_least<T>(word, twice(least));
+      const uint32_t kept = at_least(word, least);
       word = (word & kept) | (kMasked & ~kept);
     }
+  }
+
+  /// Ones over each of the word's elements that is.
+  __device__ static uint32_t at_least(uint32_t word, float least) {
+    if constexpr (kPerWord == 1)
+      return bit_cast<float>(word) >= least ? ~0u : 0;
+    else
+      return cuda::packed_at_least<T>(word, twice(least));
   }
 
   __device__ static uint32_t twice(float value) {

@@ -7,7 +7,7 @@
 
 namespace ngramops::detail {
 
-/// All the cluster's threads call `scan`, and then `reduce`.
+/// All the cluster's threads call `scan`, and then `reduce` or its two halves.
 template <class Source>
 class FirstPass {
   using Slice = ThreadSlice<Source>;
@@ -16,9 +16,10 @@ class FirstPass {
 
  public:
   /// Waits for the prior kernel, and returns this thread's maximum. `meanwhile` runs while the
-  /// first loads are in flight.
-  template <bool kOneBlockPerSm, class Meanwhile>
-  __device__ static Value scan(const FirstPassPlan plan, const Meanwhile& meanwhile) {
+  /// first loads are in flight. ThreadSlice describes the rider.
+  template <bool kOneBlockPerSm, class Meanwhile, class Rider = NoRider>
+  __device__ static Value scan(const FirstPassPlan plan, const Meanwhile& meanwhile,
+                               Rider&& rider = {}) {
     const Slice slice;
     // Every warp guesses the binning from the same sample.
     const uint32_t middle = slice.row.end / 2 / ChunkT::kWarpSpan * ChunkT::kWarpSpan +
@@ -27,7 +28,7 @@ class FirstPass {
     ChunkT sample{};
     cuda::pdl_wait_and_trigger();
     if (guesses) sample = slice.row.template load<1>(middle);
-    const ChunkT first = slice.row.load(slice.first_of(0));
+    const auto first = slice.load_step(0, rider);
 
     meanwhile();
     Binning binning = Binning::around(0, plan.factor, true);
@@ -47,10 +48,15 @@ class FirstPass {
     }
     const bool probabilities = Source::kTagged || plan.probabilities;
     const Value top = Slice::end_scan(
-        !bins_row ? slice.template scan<kOneBlockPerSm>(first, [](const ChunkT&, bool) {})
+        !bins_row ? slice.template scan<kOneBlockPerSm>(first, rider, [](const ChunkT&, bool) {})
         : probabilities
-            ? scan_and_add<kOneBlockPerSm, ScoreKind::kProbabilities>(slice, first, binning)
-            : scan_and_add<kOneBlockPerSm, ScoreKind::kLogits>(slice, first, binning));
+            ? scan_and_add<kOneBlockPerSm, ScoreKind::kProbabilities>(slice, first, rider, binning)
+            : scan_and_add<kOneBlockPerSm, ScoreKind::kLogits>(slice, first, rider, binning));
+    return with_edits(top, binning);
+  }
+
+  /// The end of `scan`, from the maximum of this thread's chunks.
+  __device__ static Value with_edits(Value top, const Binning& binning) {
     if constexpr (Source::kEdited) {
       return max_or_nan(top, Slice().row.scan_edits([&](float value) {
         if (binning.factor != 0)
@@ -61,13 +67,18 @@ class FirstPass {
     }
   }
 
-  /// The last warp of each block passes the RowStats to `use`. The one before passes the binning to
-  /// `on_histogram`, which may look bins up. A barrier must follow.
   template <class Use, class OnHistogram>
   __device__ static void reduce(const FirstPassPlan& plan, Value top, const Use& use,
                                 const OnHistogram& on_histogram) {
+    publish(plan, top);
+    summarize(plan, use, on_histogram);
+  }
+
+  /// Shows the other blocks what this one has found. It ends with a barrier over the cluster.
+  __device__ static void publish(const FirstPassPlan& plan, Value top) {
     atomicMin(&memory().report.best_key, key_or_nan(top));
-    if (plan.top_k > 1) bound_candidates(plan.top_k, top);
+    if (plan.top_k > 0)
+      plan.top_k <= GroupMaxima::kMaxTopK ? memory().groups.add(top) : bound_many(plan.top_k);
     if (plan.factor > 0) {
       __syncthreads();
       const bool may_carry = memory().may_carry;
@@ -80,7 +91,15 @@ class FirstPass {
       }
     }
     cuda::cluster_sync();
+  }
+
+  /// The last warp of each block passes the RowStats to `use`. The one before passes the binning
+  /// and the maximum of logits to `on_histogram`, which may look bins up. A barrier must follow.
+  template <class Use, class OnHistogram>
+  __device__ static void summarize(const FirstPassPlan& plan, const Use& use,
+                                   const OnHistogram& on_histogram) {
     if (!is_reducing_warp()) return;
+    float best = kNaN;
     const bool reports_stats = cuda::warp_id() == kSelectWarps - 1;
     Binning binning = memory().guessed_binning;
     if (reports_stats || !plan.probabilities) {  // Their binning does not depend on the row.
@@ -90,16 +109,19 @@ class FirstPass {
             load_pack(&cuda::map_to_block(cuda::lane_id(), memory().report).best_key));
       const uint32_t best_key = cuda::warp_min(report.best_key);
       const bool overflowed = cuda::warp_any(report.surplus < OverflowCheck::kOverflowed);
-      const float best = to_float(value_of_key<Value>(best_key));
+      best = to_float(value_of_key<Value>(best_key));
       if (binning.factor == 0 || overflowed || !binning.set_maximum(best)) binning.factor = 0;
       if (reports_stats) {
         if (cuda::lane_id() == 0) memory().cluster_best_key = best_key;
-        return use(RowStats{best, candidates(best_key, cuda::warp_max(report.bound_key)), binning});
+        const uint32_t bound_key = plan.top_k > 1 && plan.top_k <= GroupMaxima::kMaxTopK
+                                       ? memory().groups.template bound<Value>(plan.top_k).key
+                                       : cuda::warp_max(report.bound_key);
+        return use(RowStats{best, candidates(best_key, bound_key), binning});
       }
     }
     if (binning.factor != 0) histogram().accumulate(binning, cuda::cluster_size());
     cuda::warp_sync();
-    on_histogram(binning);
+    on_histogram(binning, best);
   }
 
   /// After `reduce`, whose cluster barrier empties L1. The warps that wait read back the chunks
@@ -129,47 +151,28 @@ class FirstPass {
   __device__ static bool is_reducing_warp() { return cuda::warp_id() >= kSelectWarps - 2; }
 
   /// A loop for each kind of score: one loop with a branch in it spills registers.
-  template <bool kOneBlockPerSm, ScoreKind kKind>
-  __device__ static auto scan_and_add(const Slice& slice, const ChunkT& first,
+  template <bool kOneBlockPerSm, ScoreKind kKind, class Loaded, class Rider>
+  __device__ static auto scan_and_add(const Slice& slice, const Loaded& first, Rider& rider,
                                       const Binning& binning) {
-    return slice.template scan<kOneBlockPerSm>(first, [&](const ChunkT& chunk, bool all_equal) {
-      histogram().template add<kKind, kOneBlockPerSm>(chunk, all_equal, binning);
-    });
+    return slice.template scan<kOneBlockPerSm>(
+        first, rider, [&](const ChunkT& chunk, bool all_equal) {
+          histogram().template add<kKind, kOneBlockPerSm>(chunk, all_equal, binning);
+        });
   }
 
-  /// Finds a key that this block's share of the top k reaches. Only its high 16 bits are compared.
-  __device__ static void bound_candidates(int32_t top_k, Value top) {
-    constexpr int kGroups = SelectionMemory::kGroups, kDropped = 8 * sizeof(Value) - 16;
+  /// Finds a key that this block's share of a large top k reaches. Each thread stands for one or
+  /// more of its chunk maxima, and the block bisects over the high 16 bits of those.
+  __device__ static void bound_many(int32_t top_k) {
     const int share = ((top_k - 1) >> lowest_bit(cuda::cluster_size())) + 1;
+    const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
+    const uint32_t mine = Slice().nth_best_maximum(each);
     uint32_t bound = 0;
-    bool publishes = threadIdx.x == 0;
-    if (share <= kGroups * 3 / 4) {
-      // Each group of four threads counts the groups whose maximum is better than its own.
-      uint32_t tag = key_of(top) >> kDropped << 8 | threadIdx.x / 4, better = 0;
-      tag = min_of(tag, cuda::shuffle_xor(tag, 1));
-      tag = min_of(tag, cuda::shuffle_xor(tag, 2));
-      if (threadIdx.x % 4 == 0) memory().groups[threadIdx.x / 4] = tag;
-      __syncthreads();
-#pragma unroll 2
-      for (int i = threadIdx.x % 4 * 4; i < kGroups; i += 16) {
-#pragma unroll
-        for (const uint32_t other : load_pack(memory().groups + i).at)
-          better += (other - tag) >> 31;
-      }
-      better += cuda::shuffle_xor(better, 1);
-      better += cuda::shuffle_xor(better, 2);
-      bound = tag >> 8;
-      publishes = better + 1 == share && threadIdx.x % 4 == 0;
-    } else {
-      // Each thread stands for several of its chunk maxima, and the block bisects over those.
-      const int each = ceil_div(share, kSelectThreads / 2), threads = ceil_div(share, each);
-      const uint32_t mine = Slice().nth_best_maximum(each);
-      NGRAMOPS_NO_UNROLL
-      for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
-        if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
-      }
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t bit = 1 << 15; bit != 0; bit /= 2) {
+      if (__syncthreads_count(mine < (bound | bit)) < threads) bound |= bit;
     }
-    if (publishes) memory().report.bound_key = ((bound + 1) << kDropped) - 1;
+    if (threadIdx.x == 0)
+      memory().report.bound_key = ((bound + 1) << GroupMaxima::kDroppedBits<Value>)-1;
   }
 
   __device__ static KeyRange candidates(uint32_t best_key, uint32_t bound_key) {

@@ -50,7 +50,14 @@ class HistogramBuilder {
   __device__ static ClusterHistogram& histogram() { return memory().histogram; }
 
   __device__ static void add_bin(const Bins<Value>& bins, uint32_t bin) {
-    Slice().visit(bins.key_range(bin, bin), {}, [&](Value value, uint32_t, int count) {
+    const KeyRange range = bins.key_range(bin, bin);
+    if (memory().search.list.contains(range)) {
+      if (cuda::cluster_rank() != 0) return;
+      return memory().search.list.held().for_each(range, [&](SortKey sort_key, uint32_t) {
+        if (bins.bin_of(sort_key).bin == bin) histogram().add(bins.bin_of(sort_key));
+      });
+    }
+    Slice().visit(range, {}, [&](Value value, uint32_t, int count) {
       const BinnedValue binned = bins.binning.bin_of(to_float(value));
       if (binned.bin == bin) histogram().add(binned, count);
     });

@@ -54,7 +54,7 @@ struct ClusterValues {
       for (int step = count / 2; step > 0; step /= 2)
         own = combine(own, cuda::shuffle_xor(own, step));
     };
-    auto* const of_warps = reinterpret_cast<uint64_t*>(SelectionMemory::get().groups);
+    uint64_t* const of_warps = SelectionMemory::get().of_warps;
     over_lanes(cuda::kWarpSize);
     if (cuda::lane_id() == 0) of_warps[cuda::warp_id()] = own;
     cuda::cluster_sync();

@@ -8,7 +8,16 @@
 
 namespace ngramops::detail {
 
-/// Whole warps call `for_each_chunk`, `for_each_edit`, `visit` and `visit_values`.
+/// A rider does more with the first pass's chunks. `load(first)` is called beside each chunk's own
+/// loads, and `use(chunk, loaded, step)` once they have come.
+struct NoRider {
+  struct Loaded {};
+  __device__ Loaded load(uint32_t) const { return {}; }
+  template <class ChunkT>
+  __device__ void use(const ChunkT&, Loaded, int) const {}
+};
+
+/// Whole warps make each call that goes over chunks or edits.
 template <class Source>
 class ThreadSlice {
  public:
@@ -60,40 +69,76 @@ class ThreadSlice {
     return chunk_maxima_[(step >> maxima_shift_) * kSelectThreads];
   }
 
+  /// The same, for any position of the row. It may be another block's.
+  __device__ Stored maximum_around(uint32_t position) const {
+    const uint32_t span = position / ChunkT::kWarpSpan, blocks = cuda::cluster_size();
+    const uint32_t warp = (span >> lowest_bit(blocks)) % kSelectWarps;
+    const uint32_t thread = warp * cuda::kWarpSize + position / ChunkT::kPerPack % cuda::kWarpSize;
+    const uint32_t slot = position >> stride_bits_ >> maxima_shift_;
+    Stored& own = (chunk_maxima_ - threadIdx.x)[slot * kSelectThreads + thread];
+    return cuda::map_to_block(span & (blocks - 1), own);
+  }
+
+  /// Of all this thread's chunks.
+  __device__ Value maximum() const {
+    Stored best = negative_infinity<Stored>();
+    for (int slot = 0; slot < maxima(); ++slot)
+      best = max_or_nan(best, chunk_maxima_[slot * kSelectThreads]);
+    return Source::as_value(best);
+  }
+
   struct Scanned {
-    Stored best;
-    uint32_t mixed;
+    Stored best = negative_infinity<Stored>();
+    uint32_t mixed = 0;
   };
 
-  /// The first pass, from the first step's chunk on. Calls `body(chunk, all_equal)`, and its result
-  /// must go to `end_scan`. A block that is alone on its multiprocessor has too few warps to hide
-  /// its loads, and the registers to keep one ahead.
-  template <bool kOneBlockPerSm, class Body>
-  __device__ Scanned scan(ChunkT next, const Body& body) const {
-    uint32_t mixed = 0;
-    Stored best = negative_infinity<Stored>();
+  template <class Extra>
+  struct Loaded {
+    ChunkT chunk;
+    Extra extra;
+  };
+
+  template <class Rider>
+  __device__ auto load_step(int step, const Rider& rider) const {
+    const auto extra = rider.load(first_of(step));
+    return Loaded<std::decay_t<decltype(extra)>>{row.load(first_of(step)), extra};
+  }
+
+  /// The first pass, from what the first step has loaded. Calls `body(chunk, all_equal)`, and its
+  /// result must go to `end_scan`. A block that is alone on its multiprocessor has too few warps to
+  /// hide its loads, and the registers to keep one ahead.
+  template <bool kOneBlockPerSm, class Extra, class Rider, class Body>
+  __device__ Scanned scan(Loaded<Extra> next, Rider& rider, const Body& body) const {
+    Scanned scanned;
     NGRAMOPS_NO_UNROLL
     for (int step = 0; step < steps(); ++step) {
-      if (!kOneBlockPerSm && step > 0) next = row.load(first_of(step));
-      const ChunkT chunk = next;
+      if (!kOneBlockPerSm && step > 0) next = load_step(step, rider);
+      const Loaded<Extra> now = next;
       if (kOneBlockPerSm && step + 1 < steps()) {
-        next = row.load(first_of(step + 1));
+        next = load_step(step + 1, rider);
         if (step + 2 < steps()) row.prefetch(first_of(step + 2));
       }
-      Stored top = chunk.max();
-      bool all_equal = chunk.all_equal() && row.contains_chunk(first_of(step));
-      if constexpr (Source::kTagged) tags(step) = ChunkTags::of(chunk);
-      body(chunk, all_equal);
-      const int slot = step >> maxima_shift_;
-      if (step != slot << maxima_shift_) {
-        all_equal &= key_of(chunk_max(step)) == key_of(top);
-        top = max_or_nan(top, chunk_max(step));
-      }
-      chunk_maxima_[slot * kSelectThreads] = top;
-      mixed |= uint32_t{!all_equal} << slot;
-      best = max_or_nan(best, top);
+      rider.use(now.chunk, now.extra, step);
+      record(now.chunk, step, scanned, body);
     }
-    return {best, mixed};
+    return scanned;
+  }
+
+  /// One step of `scan`.
+  template <class Body>
+  __device__ void record(const ChunkT& chunk, int step, Scanned& scanned, const Body& body) const {
+    Stored top = chunk.max();
+    bool all_equal = chunk.all_equal() && row.contains_chunk(first_of(step));
+    if constexpr (Source::kTagged) tags(step) = ChunkTags::of(chunk);
+    body(chunk, all_equal);
+    const int slot = step >> maxima_shift_;
+    if (step != slot << maxima_shift_) {
+      all_equal &= key_of(chunk_max(step)) == key_of(top);
+      top = max_or_nan(top, chunk_max(step));
+    }
+    chunk_maxima_[slot * kSelectThreads] = top;
+    scanned.mixed |= uint32_t{!all_equal} << slot;
+    scanned.best = max_or_nan(scanned.best, top);
   }
 
   /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
@@ -135,6 +180,17 @@ class ThreadSlice {
     if constexpr (kEdited) {
       row.for_each_edit(least, sink);
       cuda::warp_sync();
+    }
+  }
+
+  /// Asks L2 for the chunks that reach `least`, which a large batch has pushed out of it. A pass
+  /// over many of them would otherwise wait for memory at each.
+  __device__ void prefetch_chunks(float least) const {
+    if (cuda::cluster_size() > 1) return;
+    NGRAMOPS_NO_UNROLL
+    for (int step = 0; step < max_steps(); ++step) {
+      if (cuda::warp_any(step < steps() && to_float(chunk_max(step)) >= least))
+        row.prefetch(first_of(step));
     }
   }
 
@@ -200,10 +256,19 @@ class ThreadSlice {
     const auto precedes = [&](float other, uint32_t at) {
       return (other > value) | ((other == value) & (at < position));
     };
+    const float above = value_of_key<float>(key_of(value) - 1);
+    const float least_tie = rounded_inward<Stored>({value, value}).low;
+    const float least_above = rounded_inward<Stored>({above, above}).low;
     uint32_t count = 0;
+    prefetch_chunks(value);
     for_each_chunk([&](float top) { return top >= value; },
                    [&](uint32_t first, bool, Value) {
                      const ChunkT chunk = row.load(first);
+                     const bool before = first + ChunkT::offset(ChunkT::kSize - 1) < position;
+                     if (before | (first >= position)) [[likely]] {
+                       count += chunk.count_at_least(before ? least_tie : least_above);
+                       return;
+                     }
 #pragma unroll
                      for (int i = 0; i < ChunkT::kSize; ++i)
                        count += precedes(chunk[i], first + ChunkT::offset(i));

@@ -1,0 +1,178 @@
+// A step with a small top-k, log-probabilities included, in one pass.
+//
+// The pass is that of the raw row, so it builds the histogram that scores need. The maxima of the
+// visible tokens ride along, and bound the top k. A listed token is evaluated only if the raw
+// maximum of its chunk shows that it may reach that bound, which spares most scattered reads.
+#pragma once
+
+#include "sampling/gpu/sample_row.cuh"
+#include "sampling/scores/row_scorer.cuh"
+#include "serving/gpu/edited_row.cuh"
+
+namespace ngramops::detail {
+namespace {
+
+/// The raw row's chunk maxima take the place of the CandidateList, which this path does not use.
+/// So it may need fewer of them than that grid has.
+constexpr SliceGrid plan_step_slices(const SliceGrid& grid, int64_t width, int item_bytes) {
+  constexpr int kBytesEach = CandidateList::kCapacity * sizeof(SortKey) / kSelectThreads;
+  return plan_maxima(grid.cluster, steps_over(width * item_bytes, grid.cluster),
+                     min_of(kBytesEach, +kMaxMaximaBytes) / item_bytes);
+}
+
+/// Every thread of the cluster makes each call, with SampleMemory's parameters.
+template <class T>
+class TopKStep {
+  using Raw = ClusterRow<ContiguousRow<T>>;
+  using Edited = ClusterRow<EditedRow<T>>;
+
+ public:
+  enum class Outcome {
+    kScanned,  ///< Only that: the edited row has its chunk maxima, and the search memory is stale.
+    kDrawn,
+    kListed,  ///< Drawn, and `store_scores` can follow.
+  };
+
+  /// A portable build has no room for the second list.
+  __device__ static bool serves(const RowParams& params) {
+    return !cuda::kPortable && TopKFastPath<Edited>::serves(params);
+  }
+
+  /// Beside the edited row's. A barrier must follow.
+  __device__ static void init(const ContiguousRow<T>& row, const SliceGrid& grid) {
+    if constexpr (!cuda::kPortable) {
+      own().raw_groups.clear(), own().raw_list.clear();
+      if (threadIdx.x != kSelectThreads - 1 - kWarpSize) return;
+      const auto* const room = reinterpret_cast<char*>(shared().search.list.sort_keys());
+      Raw::Slice::init(row, false, grid, room - dynamic_shared<char>());
+    }
+  }
+
+  /// `top` is negative for no scores. `meanwhile` is as for `scan`, and `after_scan` follows that.
+  template <bool kOneBlockPerSm, class Meanwhile, class AfterScan>
+  __device__ __forceinline__ static Outcome run(const int32_t& top, const Meanwhile& meanwhile,
+                                                const AfterScan& after_scan) {
+    VisibleMaxima visible;
+    const T raw_max = Raw::template scan<kOneBlockPerSm>(plan_for(top), meanwhile, visible);
+    after_scan();
+    return draw(top, raw_max, Edited::Slice::end_scan(visible.scanned));
+  }
+
+  /// The last block stores them, so that the first can commit meanwhile.
+  __device__ __forceinline__ static void store_scores(const ScoreOutputs& out, int64_t b, int top) {
+    const typename Raw::Slice slice;
+    const KeyList listed = own().raw_keys;
+    const Softmax softmax = own().softmax;
+    const uint32_t position = SampleMemory::get().drawn.token + slice.row.begin;
+    const bool is_listed =
+        BlockTeam::any(threadIdx.x < listed.size &&
+                       slice.codec.position(listed.sort_keys[threadIdx.x]) == position);
+    if (cluster_rank() == cluster_size() - 1) {
+      rank_keys(listed, [&](SortKey sort_key, uint32_t place) {
+        const bool is_drawn = slice.codec.position(sort_key) == position;
+        if (!is_drawn && place >= top) return;
+        const float log_prob = softmax.log_prob(slice.codec.value(sort_key));
+        if (is_drawn) out.store(b, 0, log_prob, place + 1);
+        if (place < top)
+          out.store_listed(b, place, Raw::id(slice.codec.position(sort_key)), log_prob);
+      });
+      out.pad_top<BlockTeam>(b, min_of<int>(top, listed.size), -kInfinity);
+    }
+    if (is_listed) [[likely]]
+      return;
+    const float logit = to_float(slice.row.at(position));
+    const int64_t rank = rank_in_row(logit, position);
+    if (threadIdx.x == 0 && cluster_rank() == 0) out.store(b, 0, softmax.log_prob(logit), rank);
+  }
+
+ private:
+  struct Memory {
+    GroupMaxima raw_groups;
+    ShortList raw_list;
+    KeyList raw_keys;
+    Softmax softmax;  ///< It has no tokens if the histogram's binning was a bad guess.
+  };
+
+  /// Rides along the raw row's pass.
+  struct VisibleMaxima {
+    const typename Edited::Slice slice{};
+    typename Edited::Slice::Scanned scanned{};
+
+    __device__ auto load(uint32_t first) const { return slice.row.hidden_bits(first); }
+
+    template <class Bits>
+    __device__ void use(Chunk<T> chunk, const Bits& bits, int step) {
+      slice.row.hide(chunk, bits);
+      slice.record(chunk, step, scanned, [](const Chunk<T>&, bool) {});
+    }
+  };
+
+  __device__ static SelectionMemory& shared() { return SelectionMemory::get(); }
+  __device__ static Memory& own() {
+    NGRAMOPS_SHARED(Memory, memory);
+    return memory;
+  }
+
+  __device__ static FirstPassPlan plan_for(int32_t top) {
+    return {.factor = static_cast<uint32_t>(top) <= GroupMaxima::kMaxTopK ? kLog2E : 0};
+  }
+
+  __device__ __noinline__ static int64_t rank_in_row(float logit, uint32_t position) {
+    const uint32_t before = typename Raw::Slice().count_before(logit, position);
+    return 1 + ClusterValues<ContiguousRow<T>>::sum(before);
+  }
+
+  __device__ __noinline__ static Outcome draw(int32_t top, T raw_max, float visible_max) {
+    const RowParams& params = SampleMemory::get().job.params;
+    const FirstPassPlan plan = plan_for(top);
+    const bool scores = plan.factor > 0;
+    const typename Raw::Slice raw;
+    const typename Edited::Slice edited;
+    ShortList &list = shared().search.short_list(), &raw_list = own().raw_list;
+    shared().groups.add(visible_max);
+    if (scores) own().raw_groups.add(raw_max);
+    scores ? Raw::publish(plan, raw_max) : cluster_sync();
+
+    const GroupMaxima::Bound bound = shared().groups.template bound<float>(params.top_k);
+    if (bound.crowded) return Outcome::kScanned;
+    const float least = bound.least<float>();
+    list.queue_chunks(edited, least, visible_max);
+    float raw_least = kNaN;
+    if (scores) {  // As many as the top k, so that the drawn token is nearly always among them.
+      const GroupMaxima::Bound of_raw =
+          own().raw_groups.template bound<T>(max_of(top, params.top_k));
+      if (!of_raw.crowded) raw_least = of_raw.least<T>();
+      raw_list.queue_chunks(raw, raw_least, to_float(raw_max));
+    }
+    edited.row.for_each_edit_above(
+        least, [&](uint32_t position) { return to_float(raw.maximum_around(position)); },
+        [&](float value, uint32_t position) {
+          value == value ? list.add(edited.codec.encode(value, position)) : list.give_up();
+        });
+    __syncthreads();
+    list.add_queued(edited, least);
+    if (scores) raw_list.add_queued(raw, raw_least);
+    cluster_sync();
+
+    const KeyList keys = list.all_gather();
+    if (keys.size == 0) return Outcome::kScanned;
+    const KeyList raw_keys = scores ? raw_list.all_gather() : KeyList{};
+    TopKFastPath<Edited>::draw(keys, params, SampleMemory::get().drawn);
+    if (raw_keys.size > 0) {
+      if (threadIdx.x == kWarpSize) own().raw_keys = raw_keys;
+      Raw::summarize(
+          plan, [](const RowStats&) {},
+          [](const Binning& binning, float best) {
+            if (lane_id() != 0) return;
+            own().softmax = binning.factor == 0
+                                ? Softmax{kNaN}
+                                : Softmax{best, 1, ratio_of(Raw::total(), binning.weight(best))};
+          });
+    }
+    __syncthreads();
+    return raw_keys.size > 0 && own().softmax.has_tokens() ? Outcome::kListed : Outcome::kDrawn;
+  }
+};
+
+}  // namespace
+}  // namespace ngramops::detail
