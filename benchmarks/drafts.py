@@ -35,7 +35,6 @@ def chains(bench: Bench, batch: int) -> list[Inputs]:
 
 def verify_draft(bench: Bench, batch: int, with_probs: bool = False) -> Trial:
     inputs = chains(bench, batch)
-    seeds = data.seeds(bench, inputs[0][0])
 
     @functools.cache
     def drafter(address: int) -> Inputs:
@@ -48,8 +47,11 @@ def verify_draft(bench: Bench, batch: int, with_probs: bool = False) -> Trial:
         filters = dict(temperature=TEMPERATURE, top_k=TOP_K, top_p=TOP_P, seed=seed, offset=0)
         return ngramops.verify_draft(logits, drafts, draft_probs=q, **filters)
 
-    given = [(x, *(drafter(x.data_ptr()) if with_probs else (d, None)), seeds) for x, d in inputs]
-    peers = {"vllm": vllm_peer.verify(len(seeds), DRAFTS, TOP_K)} if bench.on_gpu else {}
+    given = [
+        (x, *(drafter(x.data_ptr()) if with_probs else (d, None)), data.seeds(bench, x))
+        for x, d in inputs
+    ]
+    peers = {"vllm": vllm_peer.verify(len(inputs[0][0]), DRAFTS, TOP_K)} if bench.on_gpu else {}
     return Trial(run, given, same_on_cpu(), peers=peers)
 
 

@@ -107,18 +107,19 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     return kRagged ? 0 : static_cast<uint64_t>(first + threadIdx.x) / requests.seq;
   };
   int64_t b = dense_request();
+  const PieceWalk walk(launch.gather.pieces);
   pdl_wait_and_trigger();
   for (;;) {
     const int64_t held = kRagged ? scan.advance_to(first) : 0;
     const int64_t stop = held > first ? min_of(held, last) : last, flat = first + threadIdx.x;
     const auto count = static_cast<unsigned>(min_of<int64_t>(stop - first, launch.grid.tile));
 
+    bool reports = false;
     if (threadIdx.x < count) {
       int64_t index = flat - b * requests.seq;
       const bool has_request = !kRagged || scan.find(flat, b, index);
       const TokenPlace place = has_request ? requests.place(b, index, flat) : TokenPlace{};
-      if (place.faulty && index == 0 && !kRagged) [[unlikely]]
-        report_fault(args, b);
+      reports = !kRagged && place.faulty && index == 0;
       requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
     if (kRagged && first == blockIdx.x * launch.grid.per_block) report_ragged_faults(args);
@@ -141,9 +142,11 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
     __syncthreads();
 
     if constexpr (kResult != Result::kIds) {
-      move_rows<kResult == Result::kConvertedRows>(args.table, launch.gather, args.out.dtype,
+      move_rows<kResult == Result::kConvertedRows>(args.table, launch.gather, walk, args.out.dtype,
                                                    shared.moves, count * columns);
     }
+    if (reports) [[unlikely]]
+      report_fault(args, b);
     if ((first += count) >= last) break;
     b = dense_request();
   }
@@ -172,6 +175,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   const int64_t first = int64_t{blockIdx.x} * launch.per_block, mine = first + threadIdx.x;
   const auto count =
       static_cast<int>(min_of<int64_t>(launch.per_block, args.lookups.ids.rows - first));
+  const PieceWalk walk(launch.gather.pieces);
   pdl_wait_and_trigger();
   if (threadIdx.x < count) {
     const int64_t id = args.lookups.ids.ids(mine)[0];
@@ -182,7 +186,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
         static_cast<char*>(args.out.data) + args.out.offset(mine) * launch.gather.out_item_bytes};
   }
   __syncthreads();
-  move_rows<Converts>(args.table, launch.gather, args.out.dtype, moves, count);
+  move_rows<Converts>(args.table, launch.gather, walk, args.out.dtype, moves, count);
 }
 
 }  // namespace

@@ -54,13 +54,24 @@ __device__ __forceinline__ T filled_with(uint32_t word) {
   return bit_cast<T>(words);
 }
 
-/// Calls `store(target, piece, load(row, piece))` for every piece of every move. Consecutive
-/// threads take consecutive pieces, across the ends of rows.
+/// A thread's first piece, and how far on its next ones are. Consecutive threads take consecutive
+/// pieces, across the ends of rows. It takes divisions, so a kernel makes it before it waits.
+struct PieceWalk {
+  __device__ explicit PieceWalk(int count)
+      : pieces(max_of(count, 1)),
+        move(threadIdx.x / pieces),
+        piece(threadIdx.x % pieces),
+        move_step(kGatherThreads / pieces),
+        piece_step(kGatherThreads % pieces) {}
+
+  int pieces, move, piece, move_step, piece_step;
+};
+
+/// Calls `store(target, piece, load(row, piece))` for every piece of every move.
 template <class Load, class Store>
-__device__ __forceinline__ void for_each_piece(const RowMove* moves, int count, int pieces,
+__device__ __forceinline__ void for_each_piece(const RowMove* moves, int count, PieceWalk walk,
                                                const Load& load, const Store& store) {
-  const int move_step = kGatherThreads / pieces, piece_step = kGatherThreads % pieces;
-  int move = threadIdx.x / pieces, piece = threadIdx.x % pieces;
+  auto [pieces, move, piece, move_step, piece_step] = walk;
   while (move < count) {
     using Piece = decltype(load(0, 0));
     Piece loaded[kLoadsInFlight];
@@ -84,10 +95,10 @@ __device__ __forceinline__ void for_each_piece(const RowMove* moves, int count, 
 }
 
 template <class Unit>
-__device__ __forceinline__ void copy_rows(const TableView& table, int pieces, const RowMove* moves,
-                                          int count) {
+__device__ __forceinline__ void copy_rows(const TableView& table, PieceWalk walk,
+                                          const RowMove* moves, int count) {
   for_each_piece(
-      moves, count, pieces,
+      moves, count, walk,
       [&](int64_t row, int piece) {
         // Not __ldg: this kernel may start while the one before it still writes the table.
         return cuda::load_cached(reinterpret_cast<const Unit*>(table.bytes_of(row)) + piece);
@@ -96,7 +107,7 @@ __device__ __forceinline__ void copy_rows(const TableView& table, int pieces, co
 }
 
 template <class From, int N>
-__device__ __forceinline__ void convert_rows(const TableView& table, DType dtype, int pieces,
+__device__ __forceinline__ void convert_rows(const TableView& table, DType dtype, PieceWalk walk,
                                              const RowMove* moves, int count) {
   struct Scaled {
     Pack<From, N> stored;
@@ -104,7 +115,7 @@ __device__ __forceinline__ void convert_rows(const TableView& table, DType dtype
   };
   const uint32_t pieces_per_block = table.block_width / N;
   for_each_piece(
-      moves, count, pieces,
+      moves, count, walk,
       [&](int64_t row, int piece) {
         return Scaled{load_pack<From, N>(table.weight.row<const From>(row) + piece * N),
                       table.scale(row, table.scales.width > 1 ? piece / pieces_per_block : 0)};
@@ -124,23 +135,24 @@ __device__ __forceinline__ void convert_rows(const TableView& table, DType dtype
 /// `Converts` is a template argument so that plain copies do not pay for conversion's registers.
 template <bool Converts>
 __device__ __forceinline__ void move_rows(const TableView& table, const GatherPlan& plan,
-                                          DType dtype, const RowMove* moves, int count) {
+                                          PieceWalk walk, DType dtype, const RowMove* moves,
+                                          int count) {
   if (plan.pieces == 0) return;
   if constexpr (Converts) {
     ConvertibleWeights::with(table.weight.dtype, [&]<class From>(From) {
-      plan.unit == 1 ? convert_rows<From, 1>(table, dtype, plan.pieces, moves, count)
-                     : convert_rows<From, kConvertedPack>(table, dtype, plan.pieces, moves, count);
+      plan.unit == 1 ? convert_rows<From, 1>(table, dtype, walk, moves, count)
+                     : convert_rows<From, kConvertedPack>(table, dtype, walk, moves, count);
     });
   } else if (plan.unit == 16) {
-    copy_rows<cuda::Bytes16>(table, plan.pieces, moves, count);
+    copy_rows<cuda::Bytes16>(table, walk, moves, count);
   } else if (plan.unit == 8) {
-    copy_rows<cuda::Bytes8>(table, plan.pieces, moves, count);
+    copy_rows<cuda::Bytes8>(table, walk, moves, count);
   } else if (plan.unit == 4) {
-    copy_rows<uint32_t>(table, plan.pieces, moves, count);
+    copy_rows<uint32_t>(table, walk, moves, count);
   } else if (plan.unit == 2) {
-    copy_rows<uint16_t>(table, plan.pieces, moves, count);
+    copy_rows<uint16_t>(table, walk, moves, count);
   } else {
-    copy_rows<uint8_t>(table, plan.pieces, moves, count);
+    copy_rows<uint8_t>(table, walk, moves, count);
   }
 }
 

@@ -7,11 +7,8 @@ namespace {
 
 using namespace cuda;
 
-#ifndef BT
-#define BT 256
-#define BP 2
-#endif
-constexpr int kThreads = BT, kPacksEach = BP;
+/// Small tiles even out the last wave: 4 packs a thread take an eighth longer.
+constexpr int kThreads = 256, kPacksEach = 2;
 
 struct BitmaskLaunch {
   BitmaskArgs args;

@@ -9,6 +9,11 @@ namespace {
 using namespace cuda;
 
 constexpr int kMaxThreads = 1024;  // Also what a multiprocessor holds, at 64 registers a thread.
+constexpr int kFewThreads = 128;
+
+/// The op's first work is to read the whole history.
+template <class Op>
+constexpr bool kScansAtOnce = std::is_same_v<Op, ProposeDraft> || std::is_same_v<Op, ProposeTree>;
 
 /// Finds the row's history, while the prior kernel runs if that reads no array.
 template <class Op>
@@ -18,9 +23,7 @@ __device__ RowHistory open_row(const RowArgs<Op>& args, int64_t b) {
   // The scan cannot start before the last token has shown that there is no padding.
   constexpr int kTokensALine = 32;
   const int32_t at = row.length - 1 - kTokensALine * static_cast<int32_t>(threadIdx.x);
-  if (at >= 0 &&
-      (threadIdx.x == 0 || std::is_same_v<Op, ProposeDraft> || std::is_same_v<Op, ProposeTree>))
-    prefetch(row.tokens.from(at).data);
+  if (at >= 0 && (threadIdx.x == 0 || kScansAtOnce<Op>)) prefetch(row.tokens.from(at).data);
   if (!args.reads_arrays) pdl_wait_and_trigger();
   return row;
 }
@@ -64,7 +67,8 @@ void run_cuda(const EditArgs<Op>& args, Stream stream) {
 
 template <class Op>
 void run_cuda(const QueryArgs<Op>& args, Stream stream) {
-  const int threads = scan_threads(args.history.table.width);
+  const int64_t width = args.history.table.width;
+  const int threads = width <= kFewThreads ? kFewThreads : scan_threads(width);
   launch<query_kernel<Op>>(stream, {args.batch, threads}, args);
 }
 

@@ -34,11 +34,13 @@ struct ProposeTree {
     int32_t node, token, depth;
     uint32_t votes;
     float odds;  ///< That the path to its token is accepted.
+    /// For a token that no source has. A path that has held for long is likelier to go on.
+    float votes_for_others;
 
     NGRAMOPS_HOST_DEVICE int32_t end() const { return match % kWindow; }
   };
 
-  // The numbers in these two are fitted to the replies of benchmarks/acceptance.py, with seeds 1
+  // The numbers in these are fitted to the replies of benchmarks/acceptance.py, with seeds 1
   // and 2.
 
   NGRAMOPS_HOST_DEVICE static uint32_t votes_of(uint32_t match) {
@@ -46,12 +48,8 @@ struct ProposeTree {
     return length == 0 ? match > 0 : 8u << min_of(length, 20u);
   }
 
-  /// For a token that no source has. A path that has held for long is likelier to go on.
-  NGRAMOPS_HOST_DEVICE static float votes_for_others(int32_t depth) {
-    float votes = 64;
-    for (int32_t i = 0; i < min_of(depth, 8); ++i) votes *= 0.7f;
-    return votes;
-  }
+  static constexpr float kVotesForOthers = 64, kTheirShareAfterAStep = 0.7f;
+  static constexpr int32_t kDeepestChange = 8;
 
   NGRAMOPS_HOST_DEVICE int32_t token_at(const RowHistory& history, int32_t column) const {
     const int32_t token = column < history.length ? history[column] : -1;
@@ -62,7 +60,9 @@ struct ProposeTree {
   NGRAMOPS_TEAM void find_sources(const RowHistory& history, Source* sources) const {
     for (int i = Team::rank(); i < kSources; i += Team::size()) {
       const int32_t last = history.length - 1 - ((history.length - 1 - i) & (kSources - 1));
-      sources[i] = {.match = static_cast<uint32_t>(fill ? max_of(last, 0) : 0), .odds = 1};
+      sources[i] = {.match = static_cast<uint32_t>(fill ? max_of(last, 0) : 0),
+                    .odds = 1,
+                    .votes_for_others = kVotesForOthers};
     }
     Team::sync();
     if (history.length >= 2) {
@@ -86,55 +86,70 @@ struct ProposeTree {
 
   template <class Team>
   NGRAMOPS_TEAM void grow(int64_t b, const RowHistory& history, Source* sources) const {
-    uint64_t newest = ~uint64_t{0};  // A bit for each source at the newest node.
+    constexpr int kEach = kSources / Team::size();
+    const IdSpan tokens = drafts.ids(b), rows = parents.ids(b);
+    const auto own = [&](int i) -> Source& { return sources[i * Team::size() + Team::rank()]; };
+    uint64_t orders[kEach];
+    NGRAMOPS_UNROLL_8
+    for (int i = 0; i < kEach; ++i) {
+      Votes votes;
+      NGRAMOPS_UNROLL_8
+      for (int j = 0; j < kSources; ++j) votes.add(sources[j], own(i).token);
+      orders[i] = weigh(own(i), votes);
+    }
     int32_t count = 0;
     for (; count < drafts.width; ++count) {
-      const uint64_t best = Team::min(best_of_own<Team>(sources, newest));
-      if (best == kNone) break;
-      const Source chosen = sources[~best % kSources];
+      uint64_t best = kNone, moved = 0;
+      NGRAMOPS_UNROLL_8
+      for (const uint64_t order : orders) best = min_of(best, order);
+      if ((best = Team::min(best)) == kNone) break;
+      const int32_t node = sources[~best % kSources].node, token = sources[~best % kSources].token;
+      uint64_t follows = 0;  // A bit for each of this member's.
+      NGRAMOPS_UNROLL_8
+      for (int i = 0; i < kEach; ++i)
+        follows |= uint64_t{(own(i).node == node) & (own(i).token == token) ? 1u : 0} << i;
       Team::sync();
-      if (Team::rank() == 0)
-        drafts.ids(b).set(count, chosen.token), parents.ids(b).set(count, chosen.node);
-      uint64_t moved = 0;
-      for (int i = Team::rank(); i < kSources; i += Team::size()) {
-        Source& own = sources[i];
-        if (own.node != chosen.node || own.token != chosen.token) continue;
-        own.node = count + 1, own.token = token_at(history, own.end() + ++own.depth);
-        moved |= uint64_t{1} << i;
-      }
-      newest = uint64_t{Team::sum(moved >> 32)} << 32 | Team::sum(static_cast<uint32_t>(moved));
+      for_each_bit(follows, [&](int i) {
+        Source& source = own(i);
+        source.node = count + 1, source.token = token_at(history, source.end() + ++source.depth);
+        if (source.depth <= kDeepestChange) source.votes_for_others *= kTheirShareAfterAStep;
+        moved |= uint64_t{1} << (&source - sources);
+      });
+      if (Team::rank() == 0) tokens.set(count, token), rows.set(count, node);
+      moved = uint64_t{Team::sum(moved >> 32)} << 32 | Team::sum(static_cast<uint32_t>(moved));
       Team::sync();
+      for_each_bit(follows, [&](int i) {
+        Votes votes;
+        for_each_bit(moved, [&](int j) { votes.add(sources[j], own(i).token); });
+        const uint64_t order = weigh(own(i), votes);
+        NGRAMOPS_UNROLL_8
+        for (int j = 0; j < kEach; ++j) orders[j] = j == i ? order : orders[j];
+      });
     }
     for (int32_t i = count + Team::rank(); i < drafts.width; i += Team::size())
-      drafts.ids(b).set(i, -1), parents.ids(b).set(i, -1);
+      tokens.set(i, -1), rows.set(i, -1);
   }
 
-  /// Counts the votes at the newest node. The least result is of the best odds, and then the
-  /// latest.
-  template <class Team>
-  NGRAMOPS_TEAM static uint64_t best_of_own(Source* sources, uint64_t newest) {
-    uint64_t best = kNone;
-    for (int i = Team::rank(); i < kSources; i += Team::size()) {
-      Source& own = sources[i];
-      if (own.token < 0) continue;
-      if (newest >> i & 1) {
-        uint32_t all = 0, same = 0;
-        const auto count = [&](const Source& other) {
-          all += other.votes, same += other.token == own.token ? other.votes : 0;
-        };
-        if (~newest == 0) {
-          NGRAMOPS_UNROLL_8
-          for (int j = 0; j < kSources; ++j) count(sources[j]);
-        } else {
-          for (uint64_t left = newest; left != 0; left &= left - 1)
-            count(sources[bit_width(left & -left) - 1]);
-        }
-        own.odds *=
-            static_cast<float>(same) / (static_cast<float>(all) + votes_for_others(own.depth));
-      }
-      best = min_of(best, ~(uint64_t{bit_cast<uint32_t>(own.odds)} << 32 | own.end()));
+  template <class Body>
+  NGRAMOPS_TEAM static void for_each_bit(uint64_t bits, const Body& body) {
+    for (; bits != 0; bits &= bits - 1) body(bit_width(bits & -bits) - 1);
+  }
+
+  /// Of the sources at one node: in all, and for one token.
+  struct Votes {
+    uint32_t all = 0, same = 0;
+
+    NGRAMOPS_HOST_DEVICE void add(const Source& source, int32_t token) {
+      all += source.votes, same += source.token == token ? source.votes : 0;
     }
-    return best;
+  };
+
+  /// Sets the odds of its token. The least result is of the best odds, and then the latest.
+  NGRAMOPS_HOST_DEVICE static uint64_t weigh(Source& source, Votes votes) {
+    if (source.token < 0) return kNone;
+    source.odds *=
+        static_cast<float>(votes.same) / (static_cast<float>(votes.all) + source.votes_for_others);
+    return ~(uint64_t{bit_cast<uint32_t>(source.odds)} << 32 | source.end());
   }
 };
 

@@ -46,11 +46,12 @@ class SlotWriter {
   /// For a step. A negative token is an error.
   NGRAMOPS_TEAM void push(int32_t token) {
     if (token < 0) return fail();
+    const BadWord word = first_bad_word();  // A GPU then waits for it and the list at once.
     if (Team::rank() == 0) history()[progress_.length] = token;
     progress_.finished = flags_after(token, ++progress_.length);
     if (progress_.finished) return;
     if (request_.lists_history) count(token);
-    update_bans(token);
+    update_bans(token, word);
   }
 
   /// Takes those that are in the vocabulary, up to the first that finishes the request.
@@ -62,7 +63,7 @@ class SlotWriter {
     for (int32_t i = from; request_.lists_history && i < progress_.length; ++i) {
       if (view_.has_token(history()[i])) count(history()[i]);
     }
-    update_bans(history()[progress_.length - 1]);
+    update_bans(history()[progress_.length - 1], first_bad_word());
   }
 
   /// As `append`, but it leaves the list and the planes for `rebuild`.
@@ -87,7 +88,7 @@ class SlotWriter {
   NGRAMOPS_TEAM void rebuild() {
     if (request_.lists_history) count_history();
     reset_planes();
-    update_bans(progress_.length > 0 ? history()[progress_.length - 1] : -1);
+    update_bans(progress_.length > 0 ? history()[progress_.length - 1] : -1, first_bad_word());
   }
 
   /// Finishes the request at a stop string, and takes back the tokens from that column on.
@@ -205,16 +206,21 @@ class SlotWriter {
     progress_.has_passing_bans = false, has_reset_planes_ = true;
   }
 
+  /// Of this member's share, if it has any.
+  NGRAMOPS_TEAM BadWord first_bad_word() const {
+    return Team::rank() < request_.sizes.bad_words ? lists_.bad_words[Team::rank()] : BadWord{};
+  }
+
   /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
   /// token.
-  NGRAMOPS_TEAM void update_bans(int32_t last) {
+  NGRAMOPS_TEAM void update_bans(int32_t last, BadWord word) {
     if (progress_.has_passing_bans) reset_planes();
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
     bool any = false;
     for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
-      const BadWord word = lists_.bad_words[i];
+      if (i != Team::rank()) word = lists_.bad_words[i];
       const int32_t start = scan.length - word.context_length;
       if (word.last_of_context != last || start < oldest) continue;
       int32_t unmatched = word.context_length - 1;

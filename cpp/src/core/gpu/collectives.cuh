@@ -131,7 +131,7 @@ __device__ __forceinline__ void load_from_blocks(int blocks, const T& variable, 
 
 /// A warp as a team; core/cpu/serial_team.h describes the interface.
 struct WarpTeam {
-  __device__ static int size() { return kWarpSize; }
+  __device__ static constexpr int size() { return kWarpSize; }
   __device__ static int rank() { return lane_id(); }
   __device__ static void sync() { warp_sync(); }
   __device__ static uint64_t min(uint64_t value) { return warp_min(value); }

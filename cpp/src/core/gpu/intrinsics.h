@@ -16,6 +16,9 @@ namespace ngramops::detail::cuda {
 __device__ __forceinline__ void prefetch_bulk(const void*, uint32_t) {}
 #endif
 
+/// Keeps the compiler from moving later loads out of a loop, into registers that it would spill.
+__device__ __forceinline__ void keep_loads_here() { asm volatile("" ::: "memory"); }
+
 #ifdef __HIP__
 // HIP's own uint2 and uint4 are not trivially copyable.
 using Bytes8 [[gnu::vector_size(8)]] = uint32_t;

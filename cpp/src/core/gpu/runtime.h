@@ -27,6 +27,7 @@ struct DeviceFacts {
   int shared_bytes;  ///< Of one multiprocessor.
   int max_cluster;   ///< Blocks in a cluster; 1 before Hopper.
   bool dependent_launch;
+  bool has_paired_kernels = true;  ///< kHasPairedKernels, of the code that this GPU runs.
 };
 
 struct Geometry {

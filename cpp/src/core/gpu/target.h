@@ -31,13 +31,14 @@
 #define __grid_constant__
 #endif
 
-/// Declares a variable in shared memory. Its initialisers are not run.
+/// Declares a variable in shared memory. Its initialisers are not run. Its alignment is that of
+/// the widest load, so that what nvcc makes of its members does not depend on its neighbours.
 #ifdef __HIP__
 #define NGRAMOPS_SHARED(Type, name)                         \
   alignas(Type) __shared__ char name##_bytes[sizeof(Type)]; \
   auto& name = *reinterpret_cast<Type*>(name##_bytes)
 #else
-#define NGRAMOPS_SHARED(Type, name) __shared__ Type name
+#define NGRAMOPS_SHARED(Type, name) alignas(16) __shared__ Type name
 #endif
 
 namespace ngramops::detail::cuda {
@@ -47,6 +48,11 @@ inline constexpr bool kPortable = true;
 #else
 inline constexpr bool kPortable = false;
 #endif
+
+/// From this architecture on, a multiprocessor has 100 KB of shared memory. So code for it leaves
+/// out the kernels that need room for two large blocks.
+inline constexpr int kFirstSmallArchitecture = 120;
+inline constexpr bool kHasPairedKernels = NGRAMOPS_PTX < 10 * kFirstSmallArchitecture;
 
 /// Of a block, static and dynamic together, in a portable build.
 inline constexpr int kPortableSharedBytes = 64 * 1024;

@@ -67,6 +67,7 @@ __device__ __forceinline__ bool advance(const VerifyArgs& args) {
 template <class T, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     verify_draft_kernel(const __grid_constant__ Launch launch) {
+  if (kNeverLaunched<kOneBlockPerSm>) return;
   using Passes = ClusterPasses<ContiguousRow<T>, kOneBlockPerSm, Launch>;
   const VerifyArgs& args = launch.args;
   PathMemory& path = PathMemory::get();

@@ -21,7 +21,7 @@ struct Proposal {
 /// Calls `visit(value)` for this thread's share of a row, with several wide loads in flight.
 template <class Values, class T, class Visit>
 NGRAMOPS_TEAM void for_each_element(const T* row, int32_t width, const Visit& visit) {
-  constexpr int kSize = Pack<T>::kSize, kAhead = 4;
+  constexpr int kSize = Pack<T>::kSize, kAhead = kSize > 4 ? 4 : 8;
   const int32_t head = min_of(-misalignment(row) & (kSize - 1), width);
   const int32_t packs = (width - head) / kSize;
   NGRAMOPS_NO_UNROLL

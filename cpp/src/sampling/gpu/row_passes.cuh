@@ -92,6 +92,7 @@ struct ClusterPasses {
     Row::publish(memory.plan, top);
     if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
     plan_tasks<Row>(memory.plan, launch.args.redraw_odds_log2);
+    if (kOneBlockPerSm && memory.job.params.is_top_p_only()) Row::warm_cache();
     __syncthreads();
     const SortKey sort_key = find_sort_key();
     if (threadIdx.x == 0)
@@ -133,8 +134,7 @@ struct ClusterPasses {
     SortKey& shared = PassMemory::get().only_match;
     if (own != kMaxSortKey) shared = own;
     cluster_sync();
-    load_from_blocks(cluster_size(), shared, [&](SortKey other) { own = min_of(own, other); });
-    return own;
+    return warp_min(lane_id() < cluster_size() ? map_to_block(lane_id(), shared) : kMaxSortKey);
   }
 
   /// Every thread gets the sort key that the machine ends on.

@@ -37,6 +37,19 @@ __device__ void finish_fast_path(const SampleArgs& args) {
   cluster_wait();
 }
 
+/// The same after TopKFastPath.
+template <class Source>
+__device__ void finish_top_k(const SampleArgs& args) {
+  const SampleResult& drawn = SampleMemory::get().drawn;
+  const int64_t b = SampleMemory::get().job.row;
+  cluster_arrive();
+  if (is_first() && args.goal == Goal::kToken) args.out.tokens.set(b, drawn.token);
+  cluster_wait();
+  if (args.goal == Goal::kKeptSet)
+    write_kept<Source>(false, true, drawn.last_kept,
+                       args.out.kept_logits.row<typename Source::Stored>(b));
+}
+
 template <class Source>
 __device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
   SampleMemory& memory = SampleMemory::get();
@@ -52,6 +65,7 @@ __device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
 template <class Source, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     sample_kernel(const __grid_constant__ SelectionLaunch<SampleLaunch> launch) {
+  if (kNeverLaunched<kOneBlockPerSm>) return;
   RowJob& job = SampleMemory::get().job;
   const SampleArgs& args = launch.args;
   const int64_t b = cluster_id();  // After the scan it is read from the job, or it would spill.
@@ -83,15 +97,15 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   if (!Source::kTagged && args.filters.has_sigmas()) [[unlikely]]
     limit_by_sigmas<Source>(args);
   SampleResult result;
-  bool finishes, drawn = false;
+  bool finishes;
   if (job.params.reads_row()) [[likely]] {
     const auto top = row.template scan<kOneBlockPerSm>(plan, [&] {
       if (loads_params) args.draw(b, job);
     });
     Row::publish(plan, top);
-    drawn = !Source::kTagged && plan.top_k > 0 && draw_from_top_k<Row>(top);
-  }
-  if (job.params.reads_row() && !drawn) [[likely]] {
+    if (!Source::kTagged && plan.top_k > 0) [[unlikely]] {
+      if (draw_from_top_k<Row>(top)) return finish_top_k<Source>(args);
+    }
     plan_tasks<Row>(plan, launch.args.redraw_odds_log2);
     // While the last two warps decide.
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
@@ -108,10 +122,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     }
     if (finishes || args.goal == Goal::kKeptSet) result = machine.result(row, job.params, sort_key);
   } else {
-    drawn ? void(result = SampleMemory::get().drawn) : pdl_wait_and_trigger();
+    pdl_wait_and_trigger();
     cluster_arrive();
     finishes = is_first();
-    if (finishes) args.load_slot(job.row, job);
+    if (finishes) args.load_slot(b, job);
   }
   if (finishes) args.finish(job.row, job, result);
   warp_sync();     // A thread that has reported a fault would not rejoin its warp.

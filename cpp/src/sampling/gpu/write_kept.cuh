@@ -13,7 +13,6 @@ __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey las
   using ChunkT = Chunk<T>;
   T* const base = out - slice.row.begin;
   const bool aligned = misalignment(base) == 0;
-  if (keeps_any) slice.prefetch_chunks(slice.codec.value(last));
   NGRAMOPS_NO_UNROLL
   for (int step = 0; step < slice.steps(); ++step) {
     const uint32_t first = slice.first_of(step);

@@ -25,18 +25,19 @@ __device__ __forceinline__ void store_scores(const ScoreArgs& args) {
     if (faulty) report_fault(args, b);
     return warp_sync();
   }
-  scorer.store_top_tokens(softmax, static_cast<int>(args.out.top_tokens.width), args.out, b);
   for (int i = 0; i < args.tokens.width; ++i) {
     const int32_t token = args.token(b, i);
     scorer.store_score(softmax, token, to_float(args.in.row<const T>(b)[max_of(token, 0)]),
                        args.out, b, i);
   }
   scorer.store_entropy(softmax, args.entropy, b);
+  scorer.store_top_tokens(softmax, static_cast<int>(args.out.top_tokens.width), args.out, b);
 }
 
 template <class T, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     score_kernel(const __grid_constant__ SelectionLaunch<ScoreArgs> launch) {
+  if (kNeverLaunched<kOneBlockPerSm>) return;
   using Source = ContiguousRow<T>;
   const ScoreArgs& args = launch.args;
   const int64_t b = cluster_id();

@@ -53,7 +53,8 @@ class RowScorer {
     if (count > 0 && listed_ == 0) [[unlikely]]
       listed_ = sort_top(count, last);
     count = min_of(count, last == kMaxSortKey ? listed_ : count_listed_before(last + 1));
-    if (cuda::cluster_rank() == 0) out.store_top<cuda::BlockTeam>(b, row, softmax, count);
+    if (cuda::cluster_rank() == 0 && cuda::warp_id() == 1)  // The first has other results to store.
+      out.store_top<cuda::WarpTeam>(b, row, softmax, count);
   }
 
   /// The token is negative, or in the row, and has that logit.
@@ -84,7 +85,6 @@ class RowScorer {
     const uint32_t last = memory().last_head_bin;
     const float least = min_of(binning.values(last, last).low, softmax.best);
     const Slice slice;
-    slice.prefetch_chunks(least);
     __shared__ int32_t coefficients[EntropySum::kMaxHeadBins];
     for (uint32_t below = threadIdx.x; below < EntropySum::kMaxHeadBins; below += kSelectThreads)
       coefficients[below] = terms.coefficient(below, last);

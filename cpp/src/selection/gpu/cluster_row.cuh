@@ -41,7 +41,9 @@ class ClusterRow : public FirstPass<Source> {
   /// After `publish`, for a `top_k` that ShortList suits, with this thread's maximum. Lists at
   /// least the top k of the elements above -inf, or nothing if the row has a NaN or too many ties.
   __device__ static KeyList list_top(int32_t top_k, Value top) {
-    const GroupMaxima::Bound bound = memory().groups.template bound<Value>(top_k);
+    if (cuda::warp_id() == 0) memory().groups.template find_bound<Value>(top_k);
+    __syncthreads();
+    const GroupMaxima::Bound bound = memory().groups.bound();
     if (bound.crowded) return {};
     const float least = bound.least<Value>();
     const Slice slice;
@@ -52,7 +54,9 @@ class ClusterRow : public FirstPass<Source> {
     __syncthreads();
     list.add_queued(slice, least);
     cuda::cluster_sync();
-    const KeyList keys = list.all_gather();
+    list.fetch();
+    __syncthreads();
+    const KeyList keys = list.gathered();
     if (keys.size == 0) cuda::cluster_sync();  // A search may now write over the list.
     return keys;
   }

@@ -39,21 +39,22 @@ class LargeTopK {
   }
 
  private:
-  static constexpr uint32_t kEach = kBins / kSelectThreads;
+  static constexpr uint32_t kEach = 4;  ///< Bins for a thread: the top 64 octaves in all.
 
-  /// Empty if the bins would not fit a list, or the kth may have sunk below them all.
+  /// Empty if the bins would not fit a list, or the kth lies further down. `locate` checks them.
   __device__ static KeyRange bins_around(const Binning& binning, uint64_t k) {
     struct Edge {
       uint32_t bin;
       uint64_t sum;
     };
     __shared__ Edge edges[2];
-    const uint32_t highest = kBins - 1 - kEach * threadIdx.x;
-    const bool counts = highest >= kBinsPerOctave && highest / kBinsPerOctave <= binning.top;
+    const int highest = (binning.top + 1) * kBinsPerOctave - 1 - kEach * threadIdx.x;
+    Pack<uint64_t, kEach> bins{};
+    if (highest >= kBinsPerOctave)
+      bins = SelectionMemory::get().histogram.rough_mantissas(highest + 1 - kEach);
     uint64_t sums[kEach], own = 0, total;
 #pragma unroll
-    for (uint32_t i = 0; i < kEach; ++i)
-      sums[i] = own += counts ? SelectionMemory::get().histogram.mantissas(highest - i) : 0;
+    for (uint32_t i = 0; i < kEach; ++i) sums[i] = own += bins.at[kEach - 1 - i];
     const uint64_t before = cuda::BlockTeam::exclusive_sum(own, total);
     const uint64_t least = k * Binning::kChordBase, most = k * Binning::kMaxLogitMantissa;
     if (total < most) return {};
@@ -66,8 +67,8 @@ class LargeTopK {
     __syncthreads();
     if (edges[1].sum - edges[0].sum > uint64_t{CandidateList::kCapacity} * Binning::kChordBase)
       return {};
-    const Bins<Value> bins{Slice().codec, binning, {0, kMaxSortKey}};
-    return bins.key_range(edges[0].bin, edges[1].bin);
+    return make_bins(Slice().codec, binning, {0, kMaxSortKey})
+        .key_range(edges[0].bin, edges[1].bin);
   }
 
   /// Lists this thread's elements of the range, which takes whole values. Counts those above it.
@@ -81,7 +82,6 @@ class LargeTopK {
       if (values.contains(to_float(value))) add(slice.codec.encode(value, position));
     };
     uint32_t above = 0;
-    slice.prefetch_chunks(values.low);
     slice.for_each_chunk([&](float top) { return top >= values.low; },
                          [&](uint32_t first, bool, Value) {
                            const ChunkT chunk = slice.row.load(first);

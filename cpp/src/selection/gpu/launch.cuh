@@ -33,6 +33,10 @@ inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width
 /// Where two blocks never fit one multiprocessor, both kernels of a launch can be the same.
 inline constexpr bool kAlwaysOneBlockPerSm = cuda::kPortable;
 
+/// A kernel returns at once if it is, which leaves it empty.
+template <bool kOneBlockPerSm>
+inline constexpr bool kNeverLaunched = !kOneBlockPerSm && !cuda::kHasPairedKernels;
+
 /// Launches one cluster a row. The second kernel is for when each block has a multiprocessor to
 /// itself.
 template <auto Kernel, auto OneBlockPerSmKernel, class Args>
@@ -42,7 +46,7 @@ void launch_selection(cuda::Stream stream, const Args& args, int64_t rows, DType
   const int bytes = sizeof(SelectionMemory) + grid.shared_bytes(dtype_size(dtype));
   cuda::Geometry geometry{rows * grid.cluster, kSelectThreads, bytes, grid.cluster};
   const SelectionLaunch<Args> packed{args, grid};
-  const bool two_fit = 2 * bytes < facts.shared_bytes;
+  const bool two_fit = facts.has_paired_kernels && 2 * bytes < facts.shared_bytes;
   if (two_fit && geometry.blocks > facts.multiprocessors)
     return cuda::launch<Kernel>(stream, geometry, packed);
   // So that no two blocks are put together.

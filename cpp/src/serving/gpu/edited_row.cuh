@@ -5,6 +5,8 @@
 // ones are evaluated apart, in float32, so there is no limit to their number.
 #pragma once
 
+#include <limits>
+
 #include "selection/gpu/stream/row_source.cuh"
 #include "serving/edits.h"
 
@@ -31,6 +33,7 @@ struct EditedRow : ContiguousRow<T> {
   using ChunkT = Chunk<T>;
   using Plain::base, Plain::begin;
   static constexpr bool kEdited = true;
+  static constexpr int kTieFlags = 16;
 
   __device__ static float as_value(T stored) { return to_float(stored); }
 
@@ -59,6 +62,7 @@ struct EditedRow : ContiguousRow<T> {
   template <int Packs = ChunkT::kPacks>
   __device__ HiddenBits<Packs> hidden_bits(uint32_t first) const {
     const RowEdits& edits = EditMemory::get().edits;
+    cuda::keep_loads_here();
     HiddenBits<Packs> bits{};
 #pragma unroll
     for (uint32_t& allowed : bits.allowed.at) allowed = ~0u;
@@ -103,9 +107,13 @@ struct EditedRow : ContiguousRow<T> {
   __device__ void for_each_edit_above(float least, const UpperBound& upper_bound,
                                       const Sink& sink) const {
     const RowEdits& edits = EditMemory::get().edits;
+    // A grammar that allows fewer tokens than the top k gives no bound, but bans nearly all.
+    const bool unbounded = edits.masked & (least == std::numeric_limits<float>::lowest());
     evaluate(
         [&](const RowEdits::Entry& entry) {
-          return edits.may_reach(entry, upper_bound(entry.count.token + begin), least);
+          const int32_t token = entry.count.token;
+          return unbounded ? edits.allowed.has(token)
+                           : edits.may_reach(entry, upper_bound(token + begin), least);
         },
         [&](float value, uint32_t position) {
           if (!(value < least)) sink(value, position);

@@ -13,21 +13,25 @@ __device__ __noinline__ void report_fault(const SamplerStepArgs& args) {
   args.log.report(args.fault<BlockTeam>(cluster_id()));
 }
 
-/// Reads the row's slot into StepMemory. Returns false, with its results stored, if it is not live.
+/// Waits for the prior kernel, and reads the row's slot into StepMemory. Returns false, with its
+/// results stored, if it is not live.
 template <class T>
 __device__ bool open_row(const SamplerStepArgs& args) {
   StepMemory& memory = StepMemory::get();
+  // Indices that are no arrays are checked while the prior kernel runs.
+  const bool early =
+      !(args.slots.slots.is_array() | args.logits_rows.is_array() | args.bitmask.rows.is_array());
+  if (!early) pdl_wait_and_trigger();
   const int64_t b = cluster_id(), slot = args.slots[b], logits_row = args.logits_rows[b];
   const int64_t mask_row = args.bitmask.rows[b];
-  const cuda::Bytes16 word = load_record_word(args.view, slot);
-  // Before any store, which would make the rule load the indices again.
   const bool finds_fault = bool(args.fault<BlockTeam>(b));
-  store_record_word(word);
   if (threadIdx.x == kWarpSize) {
     memory.slot = slot, memory.mask_row = mask_row, memory.output_row = b;
     PassMemory::get().logits = args.logits.row<const T>(logits_row);
     PassMemory::get().width = args.view.vocab;
   }
+  if (early) pdl_wait_and_trigger();
+  store_record_word(load_record_word(args.view, slot));
   const bool faulty = BlockTeam::any(finds_fault);
   if (!faulty && memory.record.is_live() && logits_row >= 0) [[likely]]
     return true;
@@ -50,6 +54,7 @@ __device__ __noinline__ void draw_in_passes(const Launch& launch) {
 template <class T, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     step_kernel(const __grid_constant__ Launch launch) {
+  if (kNeverLaunched<kOneBlockPerSm>) return;
   using Row = StepRow<T, kOneBlockPerSm, Launch>;
   const SamplerStepArgs& args = launch.args;
   if (!args.logits_rows.is_array()) {
@@ -58,7 +63,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   }
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.init_multipliers(false);
-  pdl_wait_and_trigger();
   if (!open_row<T>(args)) return;
   load_request<kOneBlockPerSm>(args);
   Row::init(launch);

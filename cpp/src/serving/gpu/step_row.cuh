@@ -75,9 +75,13 @@ __device__ void load_request(const SamplerStepArgs& args) {
   } else if (threadIdx.x == 2 * kWarpSize) {
     const RowParams params = args.params_of(record);
     SampleMemory::get().job.params = params, SampleMemory::get().plan = params.first_pass_plan();
-  } else if (kOneBlockPerSm && threadIdx.x == 3 * kWarpSize) {
+  } else if (threadIdx.x == 3 * kWarpSize) {
     if (record.has_bans() || record.listed() > 0)
       prefetch_share(args.view.hidden(memory.slot), 4 * args.view.plane_words);
+    if (args.bitmask.has(memory.mask_row)) {
+      const TokenBits mask = args.bitmask.mask(memory.mask_row);
+      prefetch_share(mask.words, 4 * min_of<uint32_t>(mask.count, args.view.plane_words));
+    }
   } else if (kOneBlockPerSm && threadIdx.x == 4 * kWarpSize) {
     prefetch_lists(args.view);
   }

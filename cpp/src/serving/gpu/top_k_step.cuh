@@ -12,18 +12,25 @@
 namespace ngramops::detail {
 namespace {
 
-/// The raw row's chunk maxima take the place of the CandidateList, which this path does not use.
-/// So it may need fewer of them than that grid has.
+/// For each thread, of either row's chunk maxima. With more, two blocks would leave L1 too little
+/// for their loads in flight, which costs a large batch a sixth of its speed.
+inline constexpr int kStepMaximaBytes = min_of(20, +kMaxMaximaBytes);
+static_assert(kStepMaximaBytes / 2 <= EditedRow<Float16>::kTieFlags);
+
 constexpr SliceGrid plan_step_slices(const SliceGrid& grid, int64_t width, int item_bytes) {
-  constexpr int kBytesEach = CandidateList::kCapacity * sizeof(SortKey) / kSelectThreads;
   return plan_maxima(grid.cluster, steps_over(width * item_bytes, grid.cluster),
-                     min_of(kBytesEach, +kMaxMaximaBytes) / item_bytes);
+                     kStepMaximaBytes / item_bytes);
 }
+
+template <class T>
+struct RawRow : ContiguousRow<T> {
+  static constexpr int kTieFlags = 0;
+};
 
 /// Every thread of the cluster makes each call, with SampleMemory's parameters.
 template <class T>
 class TopKStep {
-  using Raw = ClusterRow<ContiguousRow<T>>;
+  using Raw = ClusterRow<RawRow<T>>;
   using Edited = ClusterRow<EditedRow<T>>;
 
  public:
@@ -43,8 +50,8 @@ class TopKStep {
     if constexpr (!cuda::kPortable) {
       own().raw_groups.clear(), own().raw_list.clear();
       if (threadIdx.x != kSelectThreads - 1 - kWarpSize) return;
-      const auto* const room = reinterpret_cast<char*>(shared().search.list.sort_keys());
-      Raw::Slice::init(row, false, grid, room - dynamic_shared<char>());
+      static_assert(sizeof(Memory) <= CandidateList::kCapacity * sizeof(SortKey));
+      Raw::Slice::init({row}, false, grid, own().raw_maxima - dynamic_shared<char>());
     }
   }
 
@@ -61,7 +68,7 @@ class TopKStep {
   /// The last block stores them, so that the first can commit meanwhile.
   __device__ __forceinline__ static void store_scores(const ScoreOutputs& out, int64_t b, int top) {
     const typename Raw::Slice slice;
-    const KeyList listed = own().raw_keys;
+    const KeyList listed = own().raw_list.gathered();
     const Softmax softmax = own().softmax;
     const uint32_t position = SampleMemory::get().drawn.token + slice.row.begin;
     const bool is_listed =
@@ -86,10 +93,11 @@ class TopKStep {
   }
 
  private:
+  /// It takes the place of the CandidateList's keys, which this path does not use.
   struct Memory {
+    alignas(16) char raw_maxima[kStepMaximaBytes * kSelectThreads];
     GroupMaxima raw_groups;
     ShortList raw_list;
-    KeyList raw_keys;
     Softmax softmax;  ///< It has no tokens if the histogram's binning was a bad guess.
   };
 
@@ -109,8 +117,7 @@ class TopKStep {
 
   __device__ static SelectionMemory& shared() { return SelectionMemory::get(); }
   __device__ static Memory& own() {
-    NGRAMOPS_SHARED(Memory, memory);
-    return memory;
+    return *reinterpret_cast<Memory*>(shared().search.list.sort_keys());
   }
 
   __device__ static FirstPassPlan plan_for(int32_t top) {
@@ -119,7 +126,7 @@ class TopKStep {
 
   __device__ __noinline__ static int64_t rank_in_row(float logit, uint32_t position) {
     const uint32_t before = typename Raw::Slice().count_before(logit, position);
-    return 1 + ClusterValues<ContiguousRow<T>>::sum(before);
+    return 1 + ClusterValues<RawRow<T>>::sum(before);
   }
 
   __device__ __noinline__ static Outcome draw(int32_t top, T raw_max, float visible_max) {
@@ -133,14 +140,18 @@ class TopKStep {
     if (scores) own().raw_groups.add(raw_max);
     scores ? Raw::publish(plan, raw_max) : cluster_sync();
 
-    const GroupMaxima::Bound bound = shared().groups.template bound<float>(params.top_k);
+    if (warp_id() == 0) shared().groups.template find_bound<float>(params.top_k);
+    // As many as the top k, so that the drawn token is nearly always among them.
+    if (warp_id() == 1 && scores)
+      own().raw_groups.template find_bound<T>(max_of(top, params.top_k));
+    __syncthreads();
+    const GroupMaxima::Bound bound = shared().groups.bound();
     if (bound.crowded) return Outcome::kScanned;
     const float least = bound.least<float>();
     list.queue_chunks(edited, least, visible_max);
     float raw_least = kNaN;
-    if (scores) {  // As many as the top k, so that the drawn token is nearly always among them.
-      const GroupMaxima::Bound of_raw =
-          own().raw_groups.template bound<T>(max_of(top, params.top_k));
+    if (scores) {
+      const GroupMaxima::Bound of_raw = own().raw_groups.bound();
       if (!of_raw.crowded) raw_least = of_raw.least<T>();
       raw_list.queue_chunks(raw, raw_least, to_float(raw_max));
     }
@@ -154,12 +165,14 @@ class TopKStep {
     if (scores) raw_list.add_queued(raw, raw_least);
     cluster_sync();
 
-    const KeyList keys = list.all_gather();
+    list.fetch();
+    if (scores) raw_list.fetch(kMaxCluster);
+    __syncthreads();
+    const KeyList keys = list.gathered();
     if (keys.size == 0) return Outcome::kScanned;
-    const KeyList raw_keys = scores ? raw_list.all_gather() : KeyList{};
+    const bool has_raw = scores && raw_list.gathered().size > 0;
     TopKFastPath<Edited>::draw(keys, params, SampleMemory::get().drawn);
-    if (raw_keys.size > 0) {
-      if (threadIdx.x == kWarpSize) own().raw_keys = raw_keys;
+    if (has_raw) {
       Raw::summarize(
           plan, [](const RowStats&) {},
           [](const Binning& binning, float best) {
@@ -170,7 +183,7 @@ class TopKStep {
           });
     }
     __syncthreads();
-    return raw_keys.size > 0 && own().softmax.has_tokens() ? Outcome::kListed : Outcome::kDrawn;
+    return has_raw && own().softmax.has_tokens() ? Outcome::kListed : Outcome::kDrawn;
   }
 };
 

@@ -80,6 +80,7 @@ __device__ __forceinline__ bool advance(const SamplerVerifyArgs& args) {
 template <class T, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     verify_kernel(const __grid_constant__ Launch launch) {
+  if (kNeverLaunched<kOneBlockPerSm>) return;
   using Row = StepRow<T, kOneBlockPerSm, Launch>;
   const SamplerVerifyArgs& args = launch.args;
   SelectionMemory::get().histogram.init_multipliers(false);

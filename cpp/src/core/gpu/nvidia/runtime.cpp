@@ -81,7 +81,8 @@ DeviceFacts query_device(Stream stream) {
                               ? kPortableSharedBytes
                               : attribute(stream, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
           .max_cluster = hopper ? largest_cluster(stream) : 1,
-          .dependent_launch = hopper && settings().dependent_launch};
+          .dependent_launch = hopper && settings().dependent_launch,
+          .has_paired_kernels = loaded.ptxVersion < kFirstSmallArchitecture};
 }
 
 void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,

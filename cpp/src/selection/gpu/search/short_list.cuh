@@ -37,8 +37,8 @@ __device__ __forceinline__ void rank_keys(KeyList list, const Sink& sink) {
   if (part == 0 && i < list.size) sink(sort_key, place);
 }
 
-/// Lives in shared memory. Every thread of the cluster calls `queue_chunks`, `add_queued` and
-/// `all_gather`, with a block's barrier after the first, and the cluster's after the second.
+/// Lives in shared memory. Every thread of the cluster calls `queue_chunks`, `add_queued`, `fetch`
+/// and `gathered`. The cluster's barrier follows the second, and a block's the first and the third.
 class ShortList {
  public:
   static constexpr uint32_t kCapacity = 320;
@@ -82,25 +82,30 @@ class ShortList {
     if (count <= kMaxQueued) read_queued<4>(slice, least, count);
   }
 
+  /// From that warp on, one fetches each block's part.
+  __device__ void fetch(int first_warp = 0) {
+    const uint32_t source = cuda::warp_id() - first_warp, blocks = cuda::cluster_size();
+    if (blocks == 1 || source >= blocks) return;
+    const SortKey* const theirs = cuda::map_to_block(source, own_);
+    const uint32_t lane = cuda::lane_id();
+    const uint32_t size = lane < blocks ? cuda::map_to_block(lane, size_) : 0;
+    SortKey sort_key = theirs[lane];  // Before their size is known, which saves a trip.
+    const uint32_t total = cuda::warp_sum(size), before = cuda::warp_sum(lane < source ? size : 0);
+    const uint32_t end = total <= kCapacity ? cuda::shuffle(size, source) : 0;
+    if (source == 0 && lane == 0) total_ = total;
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t i = lane; i < end;) {
+      all_[before + i] = sort_key;
+      if ((i += cuda::kWarpSize) < end) sort_key = theirs[i];
+    }
+  }
+
   /// The cluster's list, in no order. It is empty if they did not fit, and then other blocks may
   /// still be reading this one.
-  __device__ KeyList all_gather() {
-    if (cuda::kPortable || cuda::cluster_size() == 1) return {own_, size_ <= kCapacity ? size_ : 0};
-    const int lane = cuda::lane_id(), sharing = lowest_bit(cuda::cluster_size());
-    const int source = cuda::warp_id() & (cuda::cluster_size() - 1);
-    const SortKey* const theirs = cuda::map_to_block(source, own_);
-    uint32_t i = (cuda::warp_id() >> sharing) * cuda::kWarpSize + lane;
-    const uint32_t size = lane < cuda::cluster_size() ? cuda::map_to_block(lane, size_) : 0;
-    SortKey sort_key = theirs[i];  // Before their size is known, which saves a trip.
-    const uint32_t total = cuda::warp_sum(size), before = cuda::warp_sum(lane < source ? size : 0);
-    if (total > kCapacity) return {all_, 0};
-    NGRAMOPS_NO_UNROLL
-    for (const uint32_t end = cuda::shuffle(size, source); i < end;) {
-      all_[before + i] = sort_key;
-      if ((i += kSelectThreads >> sharing) < end) sort_key = theirs[i];
-    }
-    __syncthreads();
-    return {all_, total};
+  __device__ KeyList gathered() const {
+    const bool alone = cuda::cluster_size() == 1;
+    const uint32_t size = alone ? size_ : total_;
+    return {alone ? own_ : all_, size <= kCapacity ? size : 0};
   }
 
   /// Room for kCapacity keys, while it is not in use.
@@ -108,7 +113,6 @@ class ShortList {
 
  private:
   static constexpr uint32_t kMaxQueued = cuda::kPortable ? kCapacity : 2 * kCapacity;
-  static_assert(kSelectThreads / 2 <= kCapacity);
 
   template <int kAhead, class Slice>
   __device__ void read_queued(const Slice& slice, float least, uint32_t count) {
@@ -138,7 +142,7 @@ class ShortList {
     uint32_t queue_[kMaxQueued];  ///< The first position of each chunk.
     SortKey all_[kMaxQueued / 2];
   };
-  uint32_t queued_, size_;
+  uint32_t queued_, size_, total_;
 };
 
 }  // namespace ngramops::detail

@@ -114,7 +114,7 @@ class FirstPass {
       if (reports_stats) {
         if (cuda::lane_id() == 0) memory().cluster_best_key = best_key;
         const uint32_t bound_key = plan.top_k > 1 && plan.top_k <= GroupMaxima::kMaxTopK
-                                       ? memory().groups.template bound<Value>(plan.top_k).key
+                                       ? memory().groups.template find_bound<Value>(plan.top_k).key
                                        : cuda::warp_max(report.bound_key);
         return use(RowStats{best, candidates(best_key, bound_key), binning});
       }

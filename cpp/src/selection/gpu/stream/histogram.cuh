@@ -128,6 +128,17 @@ class ClusterHistogram {
     return sum;
   }
 
+  /// The same for four bins from a multiple of 4, less any carries.
+  __device__ Pack<uint64_t, 4> rough_mantissas(uint32_t first) const {
+    Pack<uint64_t, 4> sums{};
+    cuda::load_from_blocks(blocks_, reinterpret_cast<const Pack<uint32_t>&>(sums_[first]),
+                           [&](Pack<uint32_t> part) {
+#pragma unroll
+                             for (int i = 0; i < 4; ++i) sums.at[i] += part.at[i];
+                           });
+    return sums;
+  }
+
   /// For one warp, each half of which takes a target from 1 to the total. The result lasts until
   /// the next call.
   __device__ const BinHitPair& find_bins(const Binning& binning, Weight a, Weight b) {

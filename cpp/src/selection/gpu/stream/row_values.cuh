@@ -57,11 +57,17 @@ struct ClusterValues {
     uint64_t* const of_warps = SelectionMemory::get().of_warps;
     over_lanes(cuda::kWarpSize);
     if (cuda::lane_id() == 0) of_warps[cuda::warp_id()] = own;
+    __syncthreads();
+    if (cuda::warp_id() == 0) {
+      own = of_warps[cuda::lane_id() % kSelectWarps];
+      over_lanes(kSelectWarps);
+      if (threadIdx.x == 0) of_warps[kSelectWarps] = own;
+    }
     cuda::cluster_sync();
-    own = neutral;
-    cuda::load_from_blocks(cuda::cluster_size(), of_warps[cuda::lane_id() % kSelectWarps],
-                           [&](uint64_t part) { own = combine(own, part); });
-    over_lanes(kSelectWarps);
+    const int block = cuda::lane_id() % cuda::kMaxCluster;
+    own =
+        block < cuda::cluster_size() ? cuda::map_to_block(block, of_warps[kSelectWarps]) : neutral;
+    over_lanes(cuda::kMaxCluster);
     cuda::cluster_sync();
     return own;
   }

@@ -143,7 +143,7 @@ class ThreadSlice {
 
   /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
   __device__ static Value end_scan(Scanned scanned) {
-    saved().mixed[threadIdx.x] = scanned.mixed;
+    if constexpr (kFlagsTies) saved().mixed[threadIdx.x] = scanned.mixed;
     return Source::as_value(scanned.best);
   }
 
@@ -180,17 +180,6 @@ class ThreadSlice {
     if constexpr (kEdited) {
       row.for_each_edit(least, sink);
       cuda::warp_sync();
-    }
-  }
-
-  /// Asks L2 for the chunks that reach `least`, which a large batch has pushed out of it. A pass
-  /// over many of them would otherwise wait for memory at each.
-  __device__ void prefetch_chunks(float least) const {
-    if (cuda::cluster_size() > 1) return;
-    NGRAMOPS_NO_UNROLL
-    for (int step = 0; step < max_steps(); ++step) {
-      if (cuda::warp_any(step < steps() && to_float(chunk_max(step)) >= least))
-        row.prefetch(first_of(step));
     }
   }
 
@@ -260,7 +249,6 @@ class ThreadSlice {
     const float least_tie = rounded_inward<Stored>({value, value}).low;
     const float least_above = rounded_inward<Stored>({above, above}).low;
     uint32_t count = 0;
-    prefetch_chunks(value);
     for_each_chunk([&](float top) { return top >= value; },
                    [&](uint32_t first, bool, Value) {
                      const ChunkT chunk = row.load(first);
@@ -286,6 +274,7 @@ class ThreadSlice {
 
  private:
   static constexpr int kFlags = 32;
+  static constexpr bool kFlagsTies = Source::kTieFlags > 0;
 
   struct Saved {
     struct {
@@ -293,7 +282,9 @@ class ThreadSlice {
       KeyCodec<Value> codec;
       int maxima_shift, maxima_offset, tags_offset;
     } shape;
-    uint32_t mixed[kSelectThreads];  ///< A bit for each maximum whose elements differ.
+    /// A bit for each maximum whose elements differ.
+    std::conditional_t<(Source::kTieFlags > 16), uint32_t, uint16_t>
+        mixed[kFlagsTies ? kSelectThreads : 1];
   };
 
   __device__ static Saved& saved() {
@@ -322,7 +313,7 @@ class ThreadSlice {
   /// const member function. Without the vote here, those lanes would not wait for it again.
   template <class Body>
   __device__ void for_each_flagged(uint32_t flagged, int from, const Body& body) const {
-    const uint32_t mixed = saved().mixed[threadIdx.x];
+    const uint32_t mixed = kFlagsTies ? saved().mixed[threadIdx.x] : ~0u;
     while (cuda::warp_any(flagged != 0)) {
       if (flagged == 0) continue;
       // The last to be read are likeliest to be cached.
