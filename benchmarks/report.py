@@ -8,12 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.results import LEGEND, Line
+from benchmarks.results import Line, numbers
 
-CHARTED = (
-    r"^(sample top-p|sample top-k top-p llm|filter_logits|sample_top_p select llm|decode step)"
-)
-HEADINGS = ("Case", "Sizes", "ngramops", "Must", "Goal", "Floor", "Peers")
+CHARTED = r"^(Sampler.step edits logprobs bitmask|Sampler.verify|sample top-p llm)"
+HEADINGS = ("Case", "Sizes", "ngramops", "Floor", "Peers")
 COLORS = {
     "ngramops": "#0072b2",
     "flashinfer": "#d55e00",
@@ -36,12 +34,18 @@ def markdown(run: dict[str, Any]) -> str:
     if not run["pdl"]:
         title += ", without programmatic dependent launch"
     versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-    text = [f"### {title}", "", f"`{run['command']}` with {versions}.", "", f"{LEGEND}.", ""]
+    text = [f"### {title}", "", f"`{run['command']}` with {versions}.", ""]
     text += [table_row(HEADINGS), table_row(["---"] * len(HEADINGS))]
     for line in lines_of(run):
-        limits = [line.column(name).replace("/", " / ") for name in ("must", "goal", "floor")]
-        ours = f"{line.values} {line.unit}"
-        text.append(table_row([line.name, line.sizes, ours, *limits, "<br>".join(line.remarks())]))
+        ours = numbers(cell.value for cell in line.cells)
+        figures = [each.replace("/", " / ") for each in (ours, line.column("floor"))]
+        texts = [
+            line.name.removeprefix("cliff "),
+            line.sizes,
+            f"{figures[0]} {line.unit}",
+            figures[1],
+        ]
+        text.append(table_row([*texts, "<br>".join(line.remarks())]))
     return "\n".join(text) + "\n"
 
 

@@ -113,6 +113,7 @@ def test_report_writes_a_table_and_a_chart(run, tmp_path, capsys):
     report.main([str(tmp_path / "run.json"), "--svg", str(tmp_path / "chart.svg")])
     rows = [row.split(" | ") for row in capsys.readouterr().out.splitlines() if row[:1] == "|"]
     assert [row[0] for row in rows] == ["| Case", "| ---", "| sample top-p llm", "| add"]
-    assert rows[2][3:5] == ["10 / 30 / 80 / 270", "6 / 14 / 40 / 135"]
+    assert rows[2][1] == "1/64/256/1024" and rows[2][2].count(" / ") == 3
+    assert rows[2][4].startswith("torch ")
     texts = set(ElementTree.parse(tmp_path / "chart.svg").getroot().itertext())
     assert {"sample top-p llm", "ngramops", "torch", "1024"} <= texts

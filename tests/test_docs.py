@@ -1,9 +1,9 @@
 """Runs each page's ```python blocks in order, in one namespace. ```py marks one that cannot run."""
 
+import importlib
 import re
 from pathlib import Path
 
-import ngramops
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +27,9 @@ def test_the_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_manual_names_every_function():
-    words = set(re.findall(r"\w+", "".join(page.read_text(encoding="utf-8") for page in PAGES)))
-    assert [name for name in ngramops.__all__ if name.islower() and name not in words] == []
+@pytest.mark.parametrize(
+    "module", ["", ".torch", ".transformers", ".compat.sglang", ".compat.paddle"]
+)
+def test_the_reference_has_every_public_name(module):
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"))
+    assert set(importlib.import_module(f"ngramops{module}").__all__) <= set(listed)

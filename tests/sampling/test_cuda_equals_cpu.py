@@ -99,13 +99,13 @@ def test_logits(rng, vocab, count, batches, dtype):
 TOP_K_AT_EACH_LIMIT = np.int32([1, 2, 7, 50, 100, 101, 256, 257, 768, 769, 3000])
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", [*FLOATS[:2], pytest.param(FLOATS[2], marks=barriers)])
 @pytest.mark.parametrize(
     ("vocab", "count", "batches"),
     [
-        (320, 46, (46,)),
-        pytest.param(4100, 92, (92,), marks=barriers),
-        pytest.param(40_000, 46, (12,), marks=barriers),
+        (4100, 70, (70,)),
+        (20_000, 24, (24,)),
+        pytest.param(320, 920, (920,), marks=heavy),
         pytest.param(151_936, 920, BATCHES, marks=heavy),
     ],
     ids=str,

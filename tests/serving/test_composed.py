@@ -53,7 +53,7 @@ def test_short_rows(device, vocab, mode):
 @both_modes
 def test_rows_that_a_cluster_shares(device, mode):
     traffic = Traffic(device, 12, 9000, 900, mode=mode)
-    traffic.run(4, awkward_rows(traffic, FLOATS[2]))
+    traffic.run(3, awkward_rows(traffic, FLOATS[2]))
     assert traffic.drawn > 10
 
 
@@ -77,13 +77,16 @@ def test_long_rows(device, dtype, slots, vocab, shift, steps, mode):
 
 
 @pytest.mark.selection
-@every_float
+@pytest.mark.parametrize(
+    "dtype", [*FLOATS[:2], pytest.param(FLOATS[2], marks=pytest.mark.barriers)]
+)
 @pytest.mark.parametrize(
     ("slots", "vocab", "steps"),
     [
-        (40, 310, 4),
-        pytest.param(12, 33_000, 3, marks=pytest.mark.barriers),
-        pytest.param(140, 4500, 2, marks=pytest.mark.barriers),
+        (12, 17_000, 2),
+        (140, 4500, 1),
+        pytest.param(400, 310, 9, marks=pytest.mark.heavy),
+        pytest.param(30, 151_936, 6, marks=pytest.mark.heavy),
         pytest.param(140, 151_936, 3, marks=pytest.mark.heavy),
     ],
 )

@@ -20,8 +20,7 @@ constexpr int64_t kMaxListed = 1 << 28;
 void check_tokens(const Checker& check, const RequestParams& params, int64_t vocab) {
   int64_t listed = 0;
   const auto require = [&](const char* name, int64_t token) {
-    if (token < 0 || token >= vocab)
-      check.fail(name, " must hold token ids from 0 to ", vocab - 1, ", got ", token);
+    require_token(check, name, token, vocab);
     if (++listed > kMaxListed) check.fail("the lists must hold at most 2^28 tokens together");
   };
   for (const auto& entry : params.logit_bias) require("logit_bias", entry.first);
@@ -76,6 +75,11 @@ void RequestParams::check(const char* op) const {
   check_numbers(*this, op);
   check_controls(*this, op);
   check_tokens(Checker(op, {}), *this, kMaxSamplingVocab);
+}
+
+void detail::require_token(const Checker& check, const char* name, int64_t token, int64_t vocab) {
+  if (token < 0 || token >= vocab)
+    check.fail(name, " must hold token ids from 0 to ", vocab - 1, ", got ", token);
 }
 
 PreparedRequest::PreparedRequest(const Checker& check, const SamplerOptions& options,

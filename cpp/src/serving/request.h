@@ -9,6 +9,11 @@
 
 namespace ngramops::detail {
 
+void require_token(const Checker& check, const char* name, int64_t token, int64_t vocab);
+
+/// The offset of the first byte of the pool that requests can hold.
+int64_t pool_begin(const SamplerView& view, const SamplerOptions& options);
+
 /// A request that has been checked against a sampler.
 class PreparedRequest {
  public:

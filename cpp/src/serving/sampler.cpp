@@ -4,6 +4,7 @@
 #include "core/gpu/staging.h"
 #include "sampling/checks.h"
 #include "serving/batch_ops.h"
+#include "serving/given_tokens.h"
 #include "serving/pool.h"
 #include "serving/request.h"
 
@@ -12,12 +13,6 @@ namespace ngramops {
 using namespace detail;
 
 namespace {
-
-/// With the plane of `allowed_token_ids`, room for about 500 biases and 200 bad words in each slot.
-constexpr int64_t kDefaultListBytes = 13 << 10, kLeastDefaultPool = 1 << 20;
-/// With a vocabulary, more for each slot's strings, and for some 20,000 that all of them share.
-constexpr int64_t kDefaultStringBytes = 16 << 10, kDefaultSharedBytes = 4 << 20;
-constexpr int64_t kMaxSlots = 1 << 24, kMaxPoolBytes = int64_t{1} << 40;
 
 /// Host memory that the call's kernel can read.
 class HostBytes {
@@ -39,52 +34,6 @@ class HostBytes {
   void* data_;
 };
 
-/// Tokens that `add` was given. It copies those on the host, less their padding, and its kernel
-/// reads the others.
-class GivenTokens {
- public:
-  GivenTokens(const Checker& check, const char* name, const std::optional<ConstTensorView>& given)
-      : name_(name), view_(given.value_or(ConstTensorView(nullptr, DType::kInt32, {0}))) {
-    if (view_.device.is_cuda() && view_.device != check.device())
-      check.fail(name, " must be on the CPU or on the sampler's device, got ", view_.device);
-    Checker(check.op(), {}).input(name, view_, kIndexTypes, {"length"});
-    while (copied_size() > 0 && as_ints(view_)[size() - 1] == -1) --view_.shape[0];
-  }
-
-  int64_t size() const { return view_.shape[0]; }
-  int64_t copied_size() const { return view_.device.is_cuda() ? 0 : size(); }
-
-  /// They may be the slot's own tokens, but only where they already are: at `column`.
-  void require_apart(const Checker& check, const SamplerView& view, int64_t slot,
-                     int64_t column) const {
-    const ConstTensorView history(view.history(slot), DType::kInt32, {view.max_len}, view_.device);
-    const bool in_place = view_.data == view.history(slot) + column && view_.strides[0] == 1 &&
-                          view_.dtype == DType::kInt32;
-    if (copied_size() < size() && !in_place && overlap(footprint_of(view_), footprint_of(history)))
-      check.fail(name_, " must not overlap the slot's tokens at other columns; pass a copy");
-  }
-
-  void require_below(const Checker& check, int64_t vocab) const {
-    const Ints ids = as_ints(view_);
-    for (int64_t i = 0; i < copied_size(); ++i) {
-      if (ids[i] >= vocab)
-        check.fail(name_, " must hold token ids below ", vocab, ", got ", ids[i], " at ", i);
-    }
-  }
-
-  /// What the kernel reads. `room` has `copied_size` entries.
-  Ints hand_over(int32_t* room) const {
-    if (view_.device.is_cuda()) return as_ints(view_);
-    const IdSpan ids{const_cast<void*>(view_.data), view_.dtype == DType::kInt64};
-    for (int64_t i = 0, stride = view_.strides[0]; i < size(); ++i) room[i] = ids.token(i * stride);
-    return {.data = room, .stride = 1, .kind = Ints::Kind::kInt32};
-  }
-
- private:
-  const char* name_;
-  ConstTensorView view_;
-};
-
 template <class Body>
 void run_once(const Checker& check, const Body& body) {
   dispatch(check, ForEachTeam<Body>{1, body, 0});
@@ -100,31 +49,6 @@ uint64_t seed_of_fork(uint64_t seed, uint64_t forks) {
   return uint64_t{philox(seed, forks, kRow, 0)} << 32 | philox(seed, forks, kRow, 1);
 }
 
-void check_ids(const Checker& check, const char* name, const std::vector<int64_t>& ids,
-               int64_t vocab) {
-  for (const int64_t token : ids) {
-    if (token < 0 || token >= vocab)
-      check.fail(name, " must hold token ids from 0 to ", vocab - 1, ", got ", token);
-  }
-}
-
-void check_reasoning(const Checker& check, const Reasoning& reasoning, int64_t vocab) {
-  for (const std::vector<int64_t>* ids : {&reasoning.start, &reasoning.end}) {
-    check.require_range("the length of a reasoning sequence", std::ssize(*ids), 1,
-                        Reasoning::kMaxTokens);
-    check_ids(check, "reasoning", *ids, vocab);
-  }
-  if (!std::ranges::search(reasoning.end, reasoning.start).empty())
-    check.fail("the end sequence of reasoning must not contain its start sequence");
-}
-
-/// The offset of the first byte that requests can hold.
-int64_t pool_begin(const SamplerView& view, const SamplerOptions& options) {
-  if (!options.vocabulary) return 0;
-  const int64_t bytes = std::ssize(VocabularyTables::of(*options.vocabulary).copies.host());
-  return view.vocabulary_offset + round_up(bytes, kSlotAlignment);
-}
-
 void upload(const Checker& check, const Vocabulary& vocabulary, const SamplerView& view) {
   const std::vector<std::byte>& tables = VocabularyTables::of(vocabulary).copies.host();
   const HostBytes staged(check, std::ssize(tables));
@@ -135,22 +59,6 @@ void upload(const Checker& check, const Vocabulary& vocabulary, const SamplerVie
 }
 
 }  // namespace
-
-int64_t SamplerOptions::memory_bytes() const {
-  const Checker check("Sampler", {});
-  check.require_range("slots", slots, 0, kMaxSlots);
-  check.require_range("vocab_size", vocab_size, 1, kMaxSamplingVocab);
-  check.require_range("max_len", max_len, 1, kMaxTile);
-  check.require_range("max_logprobs", max_logprobs, 0, kMaxTopTokens);
-  check_ids(check, "eos_token_ids", eos_token_ids, vocab_size);
-  if (reasoning) check_reasoning(check, *reasoning, vocab_size);
-  const SamplerView view(slots, vocab_size, max_len, nullptr);
-  const int64_t usual = slots * (4 * view.plane_words + kDefaultListBytes) +
-                        (vocabulary ? slots * kDefaultStringBytes + kDefaultSharedBytes : 0);
-  if (pool_bytes) check.require_range("pool_bytes", *pool_bytes, 0, kMaxPoolBytes);
-  return view.bytes_before_pool + pool_begin(view, *this) +
-         round_up(pool_bytes.value_or(std::max(usual, kLeastDefaultPool)), kSlotAlignment);
-}
 
 struct Sampler::State {
   struct Slot {

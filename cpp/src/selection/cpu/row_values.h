@@ -17,8 +17,16 @@ struct CpuValues {
   /// Calls `visit(value, token)` for this thread's elements that reach `least`, and for others.
   /// Those may be -inf, and outside the row.
   template <class Visit>
-  NGRAMOPS_HOST_DEVICE void for_each(float /*least*/, const Visit& visit) const {
-    for (int64_t i = 0; i < width; ++i) visit(values[i], static_cast<uint32_t>(i));
+  NGRAMOPS_HOST_DEVICE void for_each(float least, const Visit& visit) const {
+    constexpr int64_t kRun = 64;  // It is tested in vectors.
+    for (int64_t first = 0; first < width; first += kRun) {
+      const int64_t end = min_of<int64_t>(first + kRun, width);
+      int32_t reaching = least == -kInfinity || end - first < kRun;
+      if (!reaching) {
+        for (int64_t i = 0; i < kRun; ++i) reaching += !(values[first + i] < least);
+      }
+      for (int64_t i = first; reaching && i < end; ++i) visit(values[i], static_cast<uint32_t>(i));
+    }
   }
 
   /// Over the threads.
