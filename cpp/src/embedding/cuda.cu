@@ -120,6 +120,8 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
       const bool has_request = !kRagged || scan.find(flat, b, index);
       const TokenPlace place = has_request ? requests.place(b, index, flat) : TokenPlace{};
       reports = !kRagged && place.faulty && index == 0;
+      if (kResult == Result::kIds && reports) [[unlikely]]
+        report_fault(args, b);
       requests.visit(hash, place, shared.windows + threadIdx.x * hash.groups());
     }
     if (kRagged && first == blockIdx.x * launch.grid.per_block) report_ragged_faults(args);
@@ -145,7 +147,8 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
       move_rows<kResult == Result::kConvertedRows>(args.table, launch.gather, walk, args.out.dtype,
                                                    shared.moves, count * columns);
     }
-    if (reports) [[unlikely]]
+    // Each place for that test is 0.1 µs quicker for its result.
+    if (kResult != Result::kIds && reports) [[unlikely]]
       report_fault(args, b);
     if ((first += count) >= last) break;
     b = dense_request();

@@ -93,9 +93,10 @@ struct RowParams {
     return top_k > 0 && goal != Goal::kTokenAndLogProbs;
   }
 
-  NGRAMOPS_HOST_DEVICE FirstPassPlan first_pass_plan() const {
+  /// A top-k above `most_bounded` gets a histogram too.
+  NGRAMOPS_HOST_DEVICE FirstPassPlan first_pass_plan(int32_t most_bounded = INT32_MAX) const {
     const bool bins_row = top_k == 0 ? cuts || (goal != Goal::kKeptSet && min_p == 0)
-                                     : top_k > kMaxBoundedTopK && !probabilities;
+                                     : top_k > most_bounded && !probabilities;
     return {probabilities, goal == Goal::kTokenAndLogProbs ? kLog2E : bins_row ? factor : 0, top_k};
   }
 };

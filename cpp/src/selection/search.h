@@ -36,9 +36,6 @@ struct RowStats {
 /// A search by count for at most this many also puts them in order.
 inline constexpr int kMaxSortedTopK = 256;
 
-/// For more than this many, a GPU's bound lets too many through, and a histogram serves better.
-inline constexpr int kMaxBoundedTopK = 768;
-
 struct Search {
   static constexpr int kCount = -1;
 

@@ -117,6 +117,10 @@ struct alignas(kSlotAlignment) SlotRecord {
 
   NGRAMOPS_HOST_DEVICE bool is_live() const { return request.params.live & !progress.finished; }
   NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
+  /// Its next token needs only to be counted, and tested against the bad words.
+  NGRAMOPS_HOST_DEVICE bool is_simple() const {
+    return !(request.follows_text | progress.has_passing_bans) & (request.ngram_size == 0);
+  }
   NGRAMOPS_HOST_DEVICE bool has_bans() const {
     return progress.has_passing_bans | request.has_lasting_bans;
   }

@@ -29,8 +29,9 @@ NGRAMOPS_TEAM void ban_token(const SamplerView& view, int64_t slot, int32_t toke
   set_token_bit<Team>(view.banned(slot), token), set_token_bit<Team>(view.hidden(slot), token);
 }
 
-/// Every member of the team makes each call. They hold equal copies of the slot's progress.
-template <class Team>
+/// Every member of the team makes each call. They hold equal copies of the slot's progress. With
+/// `kSimple` its code is shorter, and it can only `push` to a record that `is_simple`.
+template <class Team, bool kSimple = false>
 class SlotWriter {
  public:
   /// `record` is a copy of the slot's, and must outlast this.
@@ -214,7 +215,7 @@ class SlotWriter {
   /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
   /// token.
   NGRAMOPS_TEAM void update_bans(int32_t last, BadWord word) {
-    if (progress_.has_passing_bans) reset_planes();
+    if (!kSimple && progress_.has_passing_bans) reset_planes();
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
@@ -228,7 +229,7 @@ class SlotWriter {
       while (unmatched > 0 && context[unmatched - 1] == scan[start + unmatched - 1]) --unmatched;
       if (unmatched == 0) ban(word.token), any = true;
     }
-    if (request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
+    if (!kSimple && request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
       Team::sync();  // The last token is in the history.
       scan.for_each_repeat(
           0, request_.ngram_size - 1, [&](int32_t token) { return view_.has_token(token); },

@@ -8,6 +8,26 @@
 
 namespace ngramops::detail {
 
+/// What a step reports of its slot.
+struct Recorded {
+  NGRAMOPS_HOST_DEVICE Recorded(uint8_t flags, const TextProgress& text)
+      : finished(flags), stop(text.stop_number - 1), excess(text.excess) {}
+
+  int32_t finished, stop, excess;
+};
+
+/// Of a step, which has no token if it is negative. `kSimple` is SlotWriter's.
+template <class Team, bool kSimple = false>
+NGRAMOPS_TEAM Recorded record_token(const SamplerView& view, int64_t slot, const SlotRecord& record,
+                                    int32_t token) {
+  SlotWriter<Team, kSimple> writer(view, slot, record);
+  writer.push(token);
+  TextProgress text{};
+  if constexpr (!kSimple) text = follow_text(view, slot, record, writer, record.progress.length);
+  writer.store(text, Team::size() / 2);  // On a GPU, other warps store the results meanwhile.
+  return {writer.progress().finished, text};
+}
+
 /// It is also the rule for `check_values`.
 struct SamplerStepArgs {
   SamplerView view;
@@ -31,9 +51,10 @@ struct SamplerStepArgs {
     return found;
   }
 
-  /// The parameters of the record's next draw, but for its random number.
+  /// The parameters of the record's next draw.
   NGRAMOPS_HOST_DEVICE RowParams params_of(const SlotRecord& record) const {
     RowParams params = record.request.params;
+    params.u = next_draw(record);
     if (processed && record.request.logprobs >= 0) params.goal = Goal::kTokenAndLogProbs;
     return params;
   }
@@ -41,27 +62,21 @@ struct SamplerStepArgs {
   /// For a row that is not read.
   template <class Team>
   NGRAMOPS_TEAM void store_idle(int64_t b, uint8_t flags, const TextProgress& text = {}) const {
-    if (Team::rank() == 0) store(b, -1, flags, text);
+    if (Team::rank() == 0) store(b, -1, {flags, text});
     scores.store_nothing<Team>(b);
   }
 
-  /// Records the token, which is negative if there is none, and stores all but its scores.
+  /// For a row that was read: all but the scores that it asks for.
   template <class Team>
-  NGRAMOPS_TEAM void commit(int64_t b, int64_t slot, const SlotRecord& record,
-                            int32_t token) const {
-    SlotWriter<Team> writer(view, slot, record);
-    writer.push(token);
-    const TextProgress text = follow_text(view, slot, record, writer, record.progress.length);
-    // On a GPU, different warps make these stores.
-    writer.store(text, Team::size() / 2);
-    if (Team::rank() == Team::size() - 1) store(b, token, writer.progress().finished, text);
+  NGRAMOPS_TEAM void store_step(int64_t b, const SlotRecord& record, int32_t token,
+                                Recorded recorded) const {
+    if (Team::rank() == Team::size() - 1) store(b, token, recorded);
     if (token < 0 || record.request.logprobs < 0) scores.store_nothing<Team>(b);
   }
 
-  NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, uint8_t flags,
-                                  const TextProgress& text) const {
-    tokens.set(b, token), finished.set(b, flags);
-    stops.set(b, text.stop_number - 1), excess.set(b, text.excess);
+  NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, Recorded recorded) const {
+    tokens.set(b, token), finished.set(b, recorded.finished);
+    stops.set(b, recorded.stop), excess.set(b, recorded.excess);
   }
 };
 

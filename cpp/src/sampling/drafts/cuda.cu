@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   for (bool goes_on = open_request(args); goes_on; goes_on = advance(args)) {
     if (threadIdx.x == kWarpSize) {
       SampleMemory::get().job.params = path.params;
-      SampleMemory::get().plan = path.params.first_pass_plan();
+      SampleMemory::get().plan = path.params.first_pass_plan(most_bounded_top_k());
     }
     SelectionMemory::get().histogram.clear();
     Passes::init(launch);
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (threadIdx.x == kSelectThreads - 1 - kWarpSize)
       prefetch_after(args.drafts, cluster_id(), path.node);
     if (path.params.reads_row() && !args.drafts.has_probs && !args.sampling.filters.has_sigmas())
-      Passes::run(launch, meanwhile);
+      Passes::run(meanwhile);
     else
       draw_in_passes<Passes>(launch);
   }

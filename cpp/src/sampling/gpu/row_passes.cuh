@@ -11,7 +11,7 @@ namespace {
 
 struct PassMemory {
   const void* logits;
-  int32_t width;
+  int32_t width, redraw_odds_log2;
   SortKey only_match;  ///< If a thread of this block has found it.
 
   __device__ static PassMemory& get() {
@@ -60,7 +60,8 @@ struct ClusterPasses {
   __device__ static void init(const Launch& launch) {
     PassMemory& memory = PassMemory::get();
     Row::init(source(memory.logits, memory.width), false, launch.grid);
-    if (threadIdx.x == 0) memory.only_match = kMaxSortKey;
+    if (threadIdx.x == 0)
+      memory.only_match = kMaxSortKey, memory.redraw_odds_log2 = launch.args.redraw_odds_log2;
   }
 
   /// Readies it for another. One thread calls `change`, once no block reads what it writes.
@@ -75,29 +76,14 @@ struct ClusterPasses {
 
   /// A pass with SampleMemory's parameters, which sets `drawn`. `meanwhile` is as for `scan`.
   template <class Meanwhile>
-  __device__ __forceinline__ static void run(const Launch& launch, const Meanwhile& meanwhile) {
-    finish(launch, scan(meanwhile));
+  __device__ __forceinline__ static void run(const Meanwhile& meanwhile) {
+    finish(scan(meanwhile));
   }
 
-  // Its two halves.
-
-  template <class Meanwhile>
-  __device__ __forceinline__ static typename Row::Value scan(const Meanwhile& meanwhile) {
-    const FirstPassPlan& plan = SampleMemory::get().plan;
-    return Row::template scan<kOneBlockPerSm>({false, plan.factor, plan.top_k}, meanwhile);
-  }
-
-  __device__ __forceinline__ static void finish(const Launch& launch, typename Row::Value top) {
-    SampleMemory& memory = SampleMemory::get();
-    Row::publish(memory.plan, top);
-    if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
-    plan_tasks<Row>(memory.plan, launch.args.redraw_odds_log2);
-    if (kOneBlockPerSm && memory.job.params.is_top_p_only()) Row::warm_cache();
-    __syncthreads();
-    const SortKey sort_key = find_sort_key();
-    if (threadIdx.x == 0)
-      memory.drawn = SampleMemory::machine().result(Row(), memory.job.params, sort_key);
-    __syncthreads();
+  /// The same, with registers of its own. If it `has_maxima`, it does not stream the row again.
+  __device__ __noinline__ static void run_apart(bool has_maxima = false) {
+    finish(Source::kEdited && has_maxima ? Row::with_edits(typename Row::Slice().maximum(), {})
+                                         : scan([] {}));
   }
 
   __device__ SampleResult pass(const RowParams& params) const {
@@ -125,8 +111,27 @@ struct ClusterPasses {
  private:
   __device__ __noinline__ static void run_again(const Launch& launch) {
     SampleMemory& memory = SampleMemory::get();
-    restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(); });
-    run(launch, [] {});
+    restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(most_bounded_top_k()); });
+    run_apart();
+  }
+
+  template <class Meanwhile>
+  __device__ __forceinline__ static typename Row::Value scan(const Meanwhile& meanwhile) {
+    const FirstPassPlan& plan = SampleMemory::get().plan;
+    return Row::template scan<kOneBlockPerSm>({false, plan.factor, plan.top_k}, meanwhile);
+  }
+
+  __device__ __forceinline__ static void finish(typename Row::Value top) {
+    SampleMemory& memory = SampleMemory::get();
+    Row::publish(memory.plan, top);
+    if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
+    plan_tasks<Row>(memory.plan, PassMemory::get().redraw_odds_log2);
+    if (kOneBlockPerSm && memory.job.params.is_top_p_only()) Row::warm_cache();
+    __syncthreads();
+    const SortKey sort_key = find_sort_key();
+    if (threadIdx.x == 0)
+      memory.drawn = SampleMemory::machine().result(Row(), memory.job.params, sort_key);
+    __syncthreads();
   }
 
   /// Gives every thread of the cluster the sort key that one of them has.

@@ -58,7 +58,8 @@ __device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
     return count_within_sigmas(ClusterValues<Source>(), sigmas);
   });
   __syncthreads();
-  if (threadIdx.x == 0) memory.job.params = params, memory.plan = params.first_pass_plan();
+  if (threadIdx.x == 0)
+    memory.job.params = params, memory.plan = params.first_pass_plan(most_bounded_top_k());
   __syncthreads();
 }
 
@@ -92,7 +93,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (loads_params && !leads) job = map_to_block(0, job);
     cluster_sync();
   }
-  if (loads_params) plan = job.params.first_pass_plan();
+  if (loads_params) plan = job.params.first_pass_plan(most_bounded_top_k());
   __syncthreads();
   if (!Source::kTagged && args.filters.has_sigmas()) [[unlikely]]
     limit_by_sigmas<Source>(args);

@@ -85,7 +85,12 @@ __device__ __noinline__ void advance_machine() {
 template <class Row>
 __device__ SortKey run_tasks() {
   const SamplingStateMachine& machine = SampleMemory::machine();
-  for (bool advanced = SampleMemory::get().job.params.starts_with_top_k();; advanced = false) {
+  bool advanced = SampleMemory::get().job.params.starts_with_top_k();
+  if (advanced && machine.task() == Task::kLocate) {
+    if (Row::locate_by_histogram(machine.binning(), machine.search())) [[unlikely]]
+      advanced = false;
+  }
+  for (;; advanced = false) {
     if (!advanced) {
       if (warp_id() == 0) advance_machine<Row>();
       __syncthreads();
@@ -94,7 +99,7 @@ __device__ SortKey run_tasks() {
       Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
     } else if (machine.task() == Task::kLocate) {
       const bool draws = machine.is_drawing();  // Read before the first warp can change it.
-      const SearchResult& found = Row::locate_with_histogram(machine.binning(), machine.search());
+      const SearchResult& found = Row::locate(machine.binning(), machine.search());
       if (draws) return found.sort_key;
     } else {
       return machine.last();

@@ -80,15 +80,11 @@ class ClusterRow : public FirstPass<Source> {
     return memory().search.template locate<Slice>(binning, search, memory().cluster_best_key);
   }
 
-  /// As `locate`. The binning is that of a histogram of the whole row, unless its factor is 0 or
-  /// the search is within a bin.
-  __device__ static const SearchResult& locate_with_histogram(const Binning& binning,
-                                                              const Search& search) {
-    if constexpr (!Source::kTagged) {
-      if (LargeTopK<Source>::suits(binning, search) && LargeTopK<Source>::locate(binning, search))
-        return memory().search.found();
-    }
-    return locate(binning, search);
+  /// A quicker try at `locate`, for a search by count. The binning is that of a histogram of the
+  /// whole row, unless its factor is 0. Returns whether the search has its result.
+  __device__ static bool locate_by_histogram(const Binning& binning, const Search& search) {
+    return !Source::kTagged && binning.factor != 0 && binning.kind == ScoreKind::kLogits &&
+           LargeTopK<Source>::locate(binning, search);
   }
 
   /// For a bin that holds just one element up to `last`, whose value is among `values`. Only the

@@ -10,6 +10,10 @@
 
 namespace ngramops::detail {
 
+/// For more than this many, the first pass's bound lets too many through for a list. It is tighter
+/// where each thread has few chunks.
+__device__ inline int32_t most_bounded_top_k() { return cuda::cluster_size() < 4 ? 768 : 1280; }
+
 template <class Source>
 class LargeTopK {
   using Slice = ThreadSlice<Source>;
@@ -17,12 +21,6 @@ class LargeTopK {
   using ChunkT = typename Slice::ChunkT;
 
  public:
-  /// `binning` is that of a histogram of the whole row, unless its factor is 0.
-  __device__ static bool suits(const Binning& binning, const Search& search) {
-    return (search.bin == Search::kCount) & (search.target > kMaxBoundedTopK) &
-           (binning.factor != 0) & (binning.kind == ScoreKind::kLogits);
-  }
-
   /// For all the cluster's threads. Returns whether the search has its result.
   __device__ __noinline__ static bool locate(const Binning& binning, const Search& search) {
     const KeyRange range = bins_around(binning, search.target);

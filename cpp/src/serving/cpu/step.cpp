@@ -42,10 +42,8 @@ class RowStepper : public CpuPasses {
     open(args_.fault<SerialTeam>(b) ? -1 : args_.slots[b]);
     if (!record_.is_live() || logits_row < 0)
       return args_.store_idle<SerialTeam>(b, record_.progress.finished, record_.text);
-    RowParams params = args_.params_of(record_);
-    params.u = next_draw(record_);
     serve(b, args_.logits.row<char>(logits_row * dtype_size(args_.logits.dtype)),
-          args_.bitmask.rows[b], params, {});
+          args_.bitmask.rows[b], args_.params_of(record_), {});
   }
 
   void verify(const SamplerVerifyArgs& args, int64_t b) {
@@ -86,7 +84,8 @@ class RowStepper : public CpuPasses {
           return draw_with_proposal(self, own, proposal);
         });
     if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
-    args_.commit<SerialTeam>(b, slot_, record_, drawn.token);
+    const Recorded recorded = record_token<SerialTeam>(args_.view, slot_, record_, drawn.token);
+    args_.store_step<SerialTeam>(b, record_, drawn.token, recorded);
     return drawn.token;
   }
 

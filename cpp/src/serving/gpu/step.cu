@@ -45,9 +45,7 @@ __device__ bool open_row(const SamplerStepArgs& args) {
 
 template <class Row>
 __device__ __noinline__ void draw_in_passes(const Launch& launch) {
-  const SlotRecord& record = StepMemory::get().record;
-  RowParams params = launch.args.params_of(record);
-  params.u = next_draw(record);
+  const RowParams params = launch.args.params_of(StepMemory::get().record);
   Row::draw_in_passes(launch, params, [](Row& row, const RowParams& own) { return row.pass(own); });
 }
 

@@ -74,7 +74,8 @@ __device__ void load_request(const SamplerStepArgs& args) {
         RowEdits::of(args.view, memory.slot, record, args.bitmask, memory.mask_row);
   } else if (threadIdx.x == 2 * kWarpSize) {
     const RowParams params = args.params_of(record);
-    SampleMemory::get().job.params = params, SampleMemory::get().plan = params.first_pass_plan();
+    SampleMemory::get().job.params = params,
+    SampleMemory::get().plan = params.first_pass_plan(most_bounded_top_k());
   } else if (threadIdx.x == 3 * kWarpSize) {
     if (record.has_bans() || record.listed() > 0)
       prefetch_share(args.view.hidden(memory.slot), 4 * args.view.plane_words);
@@ -92,6 +93,24 @@ __device__ bool needs_one_pass(const SamplerStepArgs& args) {
   const SlotRecord& record = StepMemory::get().record;
   return !(record.request.reshapes | record.text.is_forced |
            (args.processed & (record.request.logprobs > 0)));
+}
+
+/// It copies the view, because each load through a reference to a kernel's parameters is slow.
+__device__ __noinline__ Recorded record_in_full(const SamplerView& given) {
+  const StepMemory& memory = StepMemory::get();
+  const SamplerView view = given;
+  return record_token<BlockTeam>(view, memory.slot, memory.record, SampleMemory::get().drawn.token);
+}
+
+/// For the first block. The rarer work is apart, or its spills would slow every request.
+__device__ __forceinline__ void commit(const SamplerStepArgs& args) {
+  const StepMemory& memory = StepMemory::get();
+  const int32_t& token = SampleMemory::get().drawn.token;
+  const Recorded recorded =
+      memory.record.is_simple()
+          ? record_token<BlockTeam, true>(args.view, memory.slot, memory.record, token)
+          : record_in_full(args.view);
+  args.store_step<BlockTeam>(memory.output_row, memory.record, token, recorded);
 }
 
 template <class T, bool kOneBlockPerSm, class Launch>
@@ -115,11 +134,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const StepMemory& memory = StepMemory::get();
     const SampleResult& drawn = SampleMemory::get().drawn;
     const int32_t& top = memory.record.request.logprobs;
-    const auto set_draw = [&] {
-      if (threadIdx.x == kSelectThreads - 1)
-        SampleMemory::get().job.params.u = next_draw(memory.record);
-    };
-    const Outcome outcome = is_plain ? draw_in_one_pass(launch, set_draw) : Outcome::kScanned;
+    const Outcome outcome = is_plain ? draw_in_one_pass(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
       TopKStep<T>::store_scores(launch.args.scores, memory.output_row, top);
@@ -131,9 +146,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const bool waits_first = outcome == Outcome::kScanned;
     cluster_arrive();
     if (waits_first) cluster_wait(), __syncthreads();
-    if (cluster_rank() == 0)
-      launch.args.template commit<BlockTeam>(memory.output_row, memory.slot, memory.record,
-                                             drawn.token);
+    if (cluster_rank() == 0) commit(launch.args);
     if (!waits_first) warp_sync(), cluster_wait();
   }
 
@@ -174,35 +187,29 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
 
  private:
   /// With kScanned, the general passes have set `drawn`.
-  template <class Meanwhile>
-  __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch,
-                                                             const Meanwhile& meanwhile) {
+  __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
-    float top;
-    if (TopKStep<T>::serves(request.params) & !(launch.args.processed & (request.logprobs >= 0))) {
-      if constexpr (!cuda::kPortable) {
+    const auto prefetch_late = [&] {
+      if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
+    };
+    const bool scores_kept = launch.args.processed & (request.logprobs >= 0);
+    if constexpr (TopKStep<T>::kExists) {
+      if (TopKStep<T>::serves(request.params) & !scores_kept) {
         const Outcome outcome =
-            TopKStep<T>::template run<kOneBlockPerSm>(request.logprobs, meanwhile, [&] {
-              if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1)
-                prefetch_lists(launch.args.view);
-            });
-        if (outcome != Outcome::kScanned) [[likely]]
-          return outcome;
+            TopKStep<T>::template run<kOneBlockPerSm>(request.logprobs, prefetch_late);
+        if (outcome == Outcome::kScanned) [[unlikely]]
+          resume(launch);
+        return outcome;
       }
-      top = resume(launch);
-    } else {
-      if (!kOneBlockPerSm && threadIdx.x == kWarpSize) prefetch_lists(launch.args.view);
-      top = Passes::scan(meanwhile);
     }
-    Passes::finish(launch, top);
+    prefetch_late();
+    Passes::run_apart();
     return Outcome::kScanned;
   }
 
-  /// Makes what TopKStep has left into the result of `scan`.
-  __device__ __noinline__ static float resume(const Launch& launch) {
-    using Row = typename Passes::Row;
+  __device__ __noinline__ static void resume(const Launch& launch) {
     Passes::restart(launch, [] {});
-    return Row::with_edits(typename Row::Slice().maximum(), {});
+    Passes::run_apart(/*has_maxima=*/true);
   }
 
   /// A rank in the edited row needs no pass of its own.

@@ -40,14 +40,15 @@ class TopKStep {
     kListed,  ///< Drawn, and `store_scores` can follow.
   };
 
-  /// A portable build has no room for the second list.
+  static constexpr bool kExists = !cuda::kPortable;  ///< There is no room for the second list.
+
   __device__ static bool serves(const RowParams& params) {
-    return !cuda::kPortable && TopKFastPath<Edited>::serves(params);
+    return TopKFastPath<Edited>::serves(params);
   }
 
   /// Beside the edited row's. A barrier must follow.
   __device__ static void init(const ContiguousRow<T>& row, const SliceGrid& grid) {
-    if constexpr (!cuda::kPortable) {
+    if constexpr (kExists) {
       own().raw_groups.clear(), own().raw_list.clear();
       if (threadIdx.x != kSelectThreads - 1 - kWarpSize) return;
       static_assert(sizeof(Memory) <= CandidateList::kCapacity * sizeof(SortKey));
@@ -55,14 +56,12 @@ class TopKStep {
     }
   }
 
-  /// `top` is negative for no scores. `meanwhile` is as for `scan`, and `after_scan` follows that.
-  template <bool kOneBlockPerSm, class Meanwhile, class AfterScan>
-  __device__ __forceinline__ static Outcome run(const int32_t& top, const Meanwhile& meanwhile,
-                                                const AfterScan& after_scan) {
-    VisibleMaxima visible;
-    const T raw_max = Raw::template scan<kOneBlockPerSm>(plan_for(top), meanwhile, visible);
+  /// `top` is negative for no scores. It calls `after_scan` once the row is read.
+  template <bool kOneBlockPerSm, class AfterScan>
+  __device__ __forceinline__ static Outcome run(const int32_t& top, const AfterScan& after_scan) {
+    const Maxima maxima = scan<kOneBlockPerSm>(top);
     after_scan();
-    return draw(top, raw_max, Edited::Slice::end_scan(visible.scanned));
+    return draw(top, maxima.raw, maxima.visible);
   }
 
   /// The last block stores them, so that the first can commit meanwhile.
@@ -122,6 +121,19 @@ class TopKStep {
 
   __device__ static FirstPassPlan plan_for(int32_t top) {
     return {.factor = static_cast<uint32_t>(top) <= GroupMaxima::kMaxTopK ? kLog2E : 0};
+  }
+
+  struct Maxima {
+    T raw;
+    float visible;
+  };
+
+  /// Inlined, its loop would reload what the rest of the kernel spills.
+  template <bool kOneBlockPerSm>
+  __device__ __noinline__ static Maxima scan(int32_t top) {
+    VisibleMaxima visible;
+    const T raw = Raw::template scan<kOneBlockPerSm>(plan_for(top), [] {}, visible);
+    return {raw, Edited::Slice::end_scan(visible.scanned)};
   }
 
   __device__ __noinline__ static int64_t rank_in_row(float logit, uint32_t position) {

@@ -46,8 +46,11 @@ class CandidateList {
   __device__ KeyList gather_values(ValueRange a, ValueRange b) {
     const Slice slice;
     reopen();
-    slice.visit_values(
-        a, b, [&](auto value, uint32_t position) { add(slice.codec.encode(value, position)); });
+    slice.visit_values(a, b, [&](auto value, uint32_t position) {
+      // The atomic goes first, so that it overlaps the value's load.
+      const uint32_t at = cuda::atomic_increment(own_count_);
+      if (at < kCapacity) sort_keys_[at] = slice.codec.encode(value, position);
+    });
     const uint32_t size = all_gather();
     if (size > 0 && size <= kCapacity) [[likely]]
       return {sort_keys_, size};
@@ -66,16 +69,14 @@ class CandidateList {
   template <class Visit>
   __device__ bool gather_by(KeyRange range, const Visit& visit) {
     reopen();
-    visit([&](SortKey sort_key) { add(sort_key); });
+    visit([&](SortKey sort_key) {
+      const uint32_t at = cuda::atomic_increment(own_count_);
+      if (at < kCapacity) sort_keys_[at] = sort_key;
+    });
     return hold(range, {});
   }
 
  private:
-  __device__ void add(SortKey sort_key) {
-    const uint32_t at = cuda::atomic_increment(own_count_);
-    if (at < kCapacity) sort_keys_[at] = sort_key;
-  }
-
   template <class Slice>
   __device__ bool gather_keys(KeyRange range, KeyRange next) {
     using ChunkT = typename Slice::ChunkT;
