@@ -133,7 +133,9 @@ class TopKStep {
   __device__ __noinline__ static Maxima scan(int32_t top) {
     VisibleMaxima visible;
     const T raw = Raw::template scan<kOneBlockPerSm>(plan_for(top), [] {}, visible);
-    return {raw, Edited::Slice::end_scan(visible.scanned)};
+    const float visible_max = Edited::Slice::end_scan(visible.scanned);
+    warp_sync();  // Lanes with fewer chunks would not rejoin their warp.
+    return {raw, visible_max};
   }
 
   __device__ __noinline__ static int64_t rank_in_row(float logit, uint32_t position) {
@@ -150,6 +152,7 @@ class TopKStep {
     ShortList &list = shared().search.short_list(), &raw_list = own().raw_list;
     shared().groups.add(visible_max);
     if (scores) own().raw_groups.add(raw_max);
+    warp_sync();
     scores ? Raw::publish(plan, raw_max) : cluster_sync();
 
     if (warp_id() == 0) shared().groups.template find_bound<float>(params.top_k);
@@ -175,6 +178,7 @@ class TopKStep {
     __syncthreads();
     list.add_queued(edited, least);
     if (scores) raw_list.add_queued(raw, raw_least);
+    warp_sync();
     cluster_sync();
 
     list.fetch();
