@@ -50,7 +50,7 @@ int main() {
   params.repetition_penalty = 1.1f, params.presence_penalty = params.frequency_penalty = 0.1f;
   std::vector<llama_logit_bias> biases;
   for (int32_t token = 0; token < kBiases; ++token)
-    biases.push_back({9000 * token, 1}), params.logit_bias.push_back({9000 * token, 1});
+    biases.push_back({9000 * token, 1}), params.logit_bias[9000 * token] = 1;
 
   const llama_sampler_ptr chain(llama_sampler_chain_init(llama_sampler_chain_default_params()));
   for (llama_sampler* member : {llama_sampler_init_logit_bias(kVocab, kBiases, biases.data()),
