@@ -140,6 +140,7 @@ def test_dropped_tries_and_graphs_give_their_memory_back(rng):
             with capture() as graph:
                 ngramops.find_phrases(trie, history, out=out)
             graph.replay()
+            del graph  # Dropping it inside the next capture would invalidate that.
         ngramops.raise_pending_errors()
         torch.cuda.synchronize()
         return torch.cuda.mem_get_info()[0]

@@ -107,7 +107,7 @@ struct ProposeTree {
       uint64_t follows = 0;  // A bit for each of this member's.
       NGRAMOPS_UNROLL_8
       for (int i = 0; i < kEach; ++i)
-        follows |= uint64_t{(own(i).node == node) & (own(i).token == token) ? 1u : 0} << i;
+        follows |= uint64_t{((own(i).node == node) & (own(i).token == token)) ? 1u : 0} << i;
       Team::sync();
       for_each_bit(follows, [&](int i) {
         Source& source = own(i);
