@@ -54,7 +54,7 @@ struct DraftWeights {
       FloatTypes::with(row.dtype, [&]<class T>(T) {
         for_each_element<Values>(
             row.row<const T>(0), static_cast<int32_t>(row.width), [&](float given) {
-              own_best = (given > own_best) | (given != given) ? given : own_best;
+              own_best = ((given > own_best) | (given != given)) ? given : own_best;
               total += static_cast<int64_t>(given > 0 ? min_of(given * scale, 0x1p40f) : 0);
             });
       });
