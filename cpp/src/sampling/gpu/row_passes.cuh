@@ -32,7 +32,7 @@ __device__ void prefetch_share(const void* data, uint32_t bytes) {
 
 /// For one thread of each block, as a path reaches that node. A small batch leaves the memory idle,
 /// so it asks for the node's `draft_probs`, and for the row that is likely to come next.
-__device__ void prefetch_after(const DraftView& drafts, int64_t b, int32_t node) {
+[[maybe_unused]] __device__ void prefetch_after(const DraftView& drafts, int64_t b, int32_t node) {
   constexpr int kLeastCluster = 4;
   if (cluster_size() < kLeastCluster || node == drafts.size() || drafts.drafts.ids(b)[node] < 0)
     return;
