@@ -22,6 +22,15 @@ DTYPE_NAMES = frozenset(_native.dtype_names())
 SEED_LIMIT = 2**62
 
 
+class _Modules:
+    """Those that are imported, as attributes. torch.compile would copy `sys.modules` itself, which
+    fails if another thread imports meanwhile."""
+
+
+imported: Any = _Modules()
+imported.__dict__ = sys.modules
+
+
 class Framework:
     """Serves producers that we do not know, with our own array type."""
 
@@ -71,7 +80,7 @@ class NumPy(KnownFramework):
 
 class Torch(KnownFramework):
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
-        torch = sys.modules["torch"]  # It parses a size faster by keyword.
+        torch = imported.torch  # It parses a size faster by keyword.
         if stream is None or not like.is_cuda:
             return like.new_empty(size=shape, dtype=getattr(torch, dtype))
         with self._on(like, stream):
@@ -79,16 +88,16 @@ class Torch(KnownFramework):
 
     def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
         with self._on(like, stream):
-            return sys.modules["torch"].randint(SEED_LIMIT, shape, device=like.device)
+            return imported.torch.randint(SEED_LIMIT, shape, device=like.device)
 
     def host_seed(self) -> int:
-        return int(sys.modules["torch"].randint(SEED_LIMIT, (), device="cpu"))
+        return int(imported.torch.randint(SEED_LIMIT, (), device="cpu"))
 
     def _on(self, like: Array, stream: int | None) -> Any:
         """torch's allocator reuses memory in the order of the stream that it was asked on."""
         if stream is None or not like.is_cuda:
             return contextlib.nullcontext()
-        cuda, device = sys.modules["torch"].cuda, like.device
+        cuda, device = imported.torch.cuda, like.device
         own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
         return cuda.stream(own)
 
@@ -96,21 +105,21 @@ class Torch(KnownFramework):
 class CuPy(KnownFramework):
     def current_stream(self, like: Array) -> int:
         """The binding asks the other frameworks itself."""
-        return int(sys.modules["cupy"].cuda.get_current_stream(like.device.id).ptr)
+        return int(imported.cupy.cuda.get_current_stream(like.device.id).ptr)
 
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
         with like.device, self._on(stream):
-            return sys.modules["cupy"].empty(shape, _numpy_dtype(dtype))
+            return imported.cupy.empty(shape, _numpy_dtype(dtype))
 
     def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
-        cupy = sys.modules["cupy"]
+        cupy = imported.cupy
         with like.device, self._on(stream):
             if cupy.cuda.get_current_stream().is_capturing():
                 return None  # A graph would freeze the generator.
             return cupy.random.random_sample(shape).view(np.int64)  # `randint` waits for the GPU.
 
     def _on(self, stream: int | None) -> Any:
-        cuda = sys.modules["cupy"].cuda
+        cuda = imported.cupy.cuda
         return contextlib.nullcontext() if stream is None else cuda.ExternalStream(stream)
 
 
@@ -135,7 +144,7 @@ def _identify(array: Array) -> Framework:
         ("cupy", "ndarray", CUPY),
         ("jax", "Array", JAX),
     ):
-        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+        if isinstance(array, getattr(getattr(imported, module, None), name, ())):
             FRAMEWORKS[type(array)] = framework
             return framework
     return UNKNOWN

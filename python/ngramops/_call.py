@@ -4,10 +4,9 @@ An op describes its outputs and ends in `call`. Eager mode, torch's tracers and 
 that call once, with no code for single ops.
 """
 
-import sys
 from typing import Any
 
-from ngramops._arrays import FRAMEWORKS, JAX, TORCH, Stream, framework_of
+from ngramops._arrays import FRAMEWORKS, JAX, TORCH, Stream, framework_of, imported
 from ngramops._op import Arguments, Op, run
 from ngramops._settings import value_checks
 
@@ -15,7 +14,7 @@ from ngramops._settings import value_checks
 def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments = ()) -> Any:
     """`writes` holds the arguments that the op may write."""
     like = arguments[op.like]
-    torch = sys.modules.get("torch")
+    torch = getattr(imported, "torch", None)
     # A tracer sees only torch's own ops. make_fx and export set a torch function mode.
     if torch is not None and (
         torch.compiler.is_dynamo_compiling()

@@ -1,6 +1,8 @@
 """Every op under torch.compile, with no graph break."""
 
 import re
+import sys
+import threading
 
 import ngramops as ng
 import numpy as np
@@ -54,6 +56,27 @@ def test_numbers_that_vary_do_not_recompile(device, rng):
         if step == 3:
             settled = counter.frame_count
     assert counter.frame_count == settled
+
+
+def test_another_thread_may_import_while_it_compiles():
+    done, x = threading.Event(), torch.eye(2)
+
+    def import_modules():
+        while not done.wait(1e-4):
+            if sys.modules.pop("passing_module", None) is None:
+                sys.modules["passing_module"] = re
+
+    compiled(lambda x: ng.argmax(x), "eager")(x)  # torch's own imports come first.
+    thread, interval = threading.Thread(target=import_modules), sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    thread.start()
+    try:
+        for _ in range(4):
+            torch.compiler.reset()
+            tokens = compiled(lambda x: ng.sample(x, temperature=0), "eager")(x)
+    finally:
+        done.set(), thread.join(), sys.setswitchinterval(interval)
+    assert tokens.tolist() == [0, 1]
 
 
 def test_eager_calls_on_new_array_types_do_not_recompile():
