@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,8 @@ DType: TypeAlias = Any
 Stream: TypeAlias = Any
 """A framework's stream object, or a `cudaStream_t` as an integer."""
 Shape: TypeAlias = tuple[int, ...]
+Outputs: TypeAlias = Sequence[tuple[Shape, str]]
+"""The shape and the dtype of each."""
 
 DTYPE_NAMES = frozenset(_native.dtype_names())
 SEED_LIMIT = 2**62
@@ -46,6 +48,9 @@ class Framework:
         """A new array on the device of `like`, for use on `stream`."""
         _, _, gpu, current = _native.describe(like) or ((), "", -1, 0)
         return _native.Array(shape, dtype, gpu, current if stream is None else stream)
+
+    def empty_all(self, like: Array, outputs: Outputs, stream: int | None) -> tuple[Array, ...]:
+        return tuple([self.empty(like, shape, dtype, stream) for shape, dtype in outputs])
 
     def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
         """As `empty`, of int64 from the framework's default generator; None if it has none."""
@@ -86,6 +91,13 @@ class Torch(KnownFramework):
         with self._on(like, stream):
             return like.new_empty(size=shape, dtype=getattr(torch, dtype))
 
+    def empty_all(self, like: Array, outputs: Outputs, stream: int | None) -> tuple[Array, ...]:
+        torch = imported.torch
+        if stream is not None or type(like) is not torch.Tensor:
+            return super().empty_all(like, outputs, stream)
+        # With no size or dtype to parse, an array takes half the time.
+        return tuple(map(torch.empty_like, _torch_templates(like.device, tuple(outputs))))
+
     def seeds(self, like: Array, shape: Shape, stream: int | None) -> Array | None:
         with self._on(like, stream):
             return imported.torch.randint(SEED_LIMIT, shape, device=like.device)
@@ -100,6 +112,16 @@ class Torch(KnownFramework):
         cuda, device = imported.torch.cuda, like.device
         own = cuda.default_stream(device) if stream <= 1 else cuda.ExternalStream(stream, device)
         return cuda.stream(own)
+
+
+@functools.lru_cache(maxsize=512)
+def _torch_templates(device: Any, outputs: Outputs) -> list[Array]:
+    """Tensors that hold no memory."""
+    torch = imported.torch
+    made = [torch.empty(shape, dtype=getattr(torch, t), device=device) for shape, t in outputs]
+    for tensor in made:
+        tensor.untyped_storage().resize_(0)
+    return made
 
 
 class CuPy(KnownFramework):

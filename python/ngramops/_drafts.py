@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ngramops._arrays import Array, Shape, Stream, shape_of
+from ngramops._arrays import Array, Outputs, Shape, Stream, shape_of
 from ngramops._call import call
 from ngramops._docstrings import describes
 from ngramops._masking import HISTORY_ARGUMENTS
-from ngramops._op import Floats, Ints, Op, Outputs, RandomArguments, batch_of, size_within
+from ngramops._op import Floats, Ints, Op, RandomArguments, batch_of, size_within
 from ngramops._sampling import FILTER_ARGUMENTS, SHARED_ARGUMENTS
 
 MAX_DRAFTS = 255

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
+from ngramops._arrays import Array, DType, Outputs, Stream, dtype_name, dtype_of, shape_of
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
 from ngramops._hash import NgramHash
-from ngramops._op import Ints, Op, Outputs, update_op
+from ngramops._op import Ints, Op, update_op
 
 
 def _columns(hash: NgramHash) -> int:

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 
 from ngramops import _native
-from ngramops._arrays import DTYPE_NAMES, Array, Framework, Shape, Stream, stream_handle
-from ngramops._op import Arguments, Op, Outputs, run
+from ngramops._arrays import DTYPE_NAMES, Array, Framework, Outputs, Shape, Stream, stream_handle
+from ngramops._op import Arguments, Op, run
 from ngramops._settings import value_checks
 
 _DLPACK_CUDA, _DLPACK_ROCM = 2, 10

@@ -3,10 +3,10 @@
 import math
 from typing import Any, NamedTuple
 
-from ngramops._arrays import Array, Stream
+from ngramops._arrays import Array, Outputs, Stream
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
-from ngramops._op import Floats, Ints, Op, Outputs, batch_of, like_first, size_within
+from ngramops._op import Floats, Ints, Op, batch_of, like_first, size_within
 from ngramops._text import StringSet
 from ngramops._trie import TokenTrie
 

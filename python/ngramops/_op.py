@@ -11,6 +11,7 @@ from ngramops._arrays import (
     DTYPE_NAMES,
     Array,
     Framework,
+    Outputs,
     Shape,
     Stream,
     dtype_of,
@@ -25,7 +26,6 @@ Ints: TypeAlias = int | Array
 """A number for the whole batch, or an array of `[batch]`."""
 
 Arguments: TypeAlias = tuple[Any, ...]
-Outputs: TypeAlias = Sequence[tuple[Shape, str]]
 
 OPS: dict[str, "Op"] = {}
 
@@ -133,9 +133,7 @@ def run(
     given = arguments if outputs is None else arguments + outputs
     made: Arguments = ()
     if outputs is None:
-        for shape, dtype in op.describe(arguments):
-            made += (framework.empty(like, shape, dtype, stream),)
-        outputs = made
+        outputs = made = framework.empty_all(like, op.describe(arguments), stream)
     if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
         made += (framework.empty(like, (size,), "uint8", stream),)
     usual = CUPY.current_stream(like) if framework is CUPY else None

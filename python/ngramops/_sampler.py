@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 from ngramops import _native
-from ngramops._arrays import CUPY, JAX, Array, Shape, Stream, framework_of, stream_handle
+from ngramops._arrays import CUPY, JAX, Array, Outputs, Shape, Stream, framework_of, stream_handle
 from ngramops._call import call
 from ngramops._docstrings import describes
 from ngramops._drafts import DRAFT_ARGUMENTS, path_shape
-from ngramops._op import Arguments, Op, Outputs, batch_of, update_op
+from ngramops._op import Arguments, Op, batch_of, update_op
 from ngramops._params import SamplingParams, token_ids
 from ngramops._settings import value_checks
 from ngramops._text import Vocabulary, handle_of

@@ -2,14 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from ngramops._arrays import Array, Stream, shape_of
+from ngramops._arrays import Array, Outputs, Stream, shape_of
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
 from ngramops._op import (
     Floats,
     Ints,
     Op,
-    Outputs,
     RandomArguments,
     batch_of,
     like_first,

@@ -5,10 +5,10 @@ import enum
 from typing import Any
 
 from ngramops import _native
-from ngramops._arrays import Array, Stream, shape_of
+from ngramops._arrays import Array, Outputs, Stream, shape_of
 from ngramops._call import call
 from ngramops._docstrings import PER_ROW, describes
-from ngramops._op import Arguments, Floats, Ints, Op, Outputs, size_within, update_op
+from ngramops._op import Arguments, Floats, Ints, Op, size_within, update_op
 
 
 class Finished(enum.IntFlag):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
-from ngramops._arrays import Array, DType, Stream, dtype_name, dtype_of, shape_of
+from ngramops._arrays import Array, DType, Outputs, Stream, dtype_name, dtype_of, shape_of
 from ngramops._call import call
 from ngramops._docstrings import describes
-from ngramops._op import Op, Outputs, like_first, size_within
+from ngramops._op import Op, like_first, size_within
 
 
 class TopK(NamedTuple):

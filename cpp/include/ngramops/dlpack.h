@@ -3,6 +3,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <array>
 #include <string>
 
 #include "ngramops/context.h"
@@ -20,11 +21,13 @@ constexpr DLDataType to_dlpack(DType dtype) {
 
 /// Throws DTypeError for a type that no op takes.
 inline DType from_dlpack(DLDataType type) {
-  for (int i = 0; i <= static_cast<int>(DType::kBool); ++i) {
-    const DLDataType known = to_dlpack(static_cast<DType>(i));
-    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) {
-      return static_cast<DType>(i);
-    }
+  static constexpr auto kKnown = [] {
+    std::array<DLDataType, static_cast<int>(DType::kBool) + 1> known{};
+    for (size_t i = 0; i < known.size(); ++i) known[i] = to_dlpack(static_cast<DType>(i));
+    return known;
+  }();
+  for (size_t i = 0; i < kKnown.size() && type.lanes == 1; ++i) {
+    if (kKnown[i].code == type.code && kKnown[i].bits == type.bits) return static_cast<DType>(i);
   }
   const char* const kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   const std::string kind = type.code < std::size(kKinds) ? kKinds[type.code] : "a kind of float";
