@@ -47,7 +47,7 @@ struct Search {
   uint32_t least = 1;          ///< That an element of the bin measures.
   bool wants_sort_key = true;  ///< Otherwise only `SearchResult::inclusive_sum` need be set.
 
-  KeyRange next{};  ///< Where the following search will look: worth fetching in the same pass.
+  KeyRange next{};  ///< Where the following search will look, for a GPU to fetch at once.
 
   NGRAMOPS_HOST_DEVICE bool reaches(uint64_t measure) const {
     return measure * multiplier >= target;

@@ -27,7 +27,7 @@ RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool est
     with_simd_level(
         [&](auto level) { SelectionKernels<level>::widen(row, dtype_, width_, widened_.get()); });
   }
-  held_[0] = held_[1] = {};
+  held_ = {};
   last_usable_ = codec_.last_above(plan.floor());
 
   // Weights are estimated relative to the first tile's best, which is seldom far below the row's.
@@ -62,13 +62,12 @@ KeyRange CpuRow::candidates(int32_t count) {
   return codec_.covering({bound == -kInfinity ? kNaN : bound, best_});
 }
 
-std::span<SortKey> CpuRow::members(KeyRange range, KeyRange next) {
-  if (!held_[0].covers(range) && !held_[1].covers(range)) {
-    held_[0] = range;
-    held_[1] = next;
+std::span<SortKey> CpuRow::members(KeyRange range) {
+  if (!held_.covers(range)) {
+    held_ = range;
     held_count_ = with_simd_level([&](auto level) {
       return SelectionKernels<level>::collect(values_, width_, maxima_.get(), codec_.values(range),
-                                              codec_.values(next), positions_.get());
+                                              positions_.get());
     });
   }
   if (std::ssize(members_) < held_count_) members_.resize(held_count_);
@@ -132,20 +131,24 @@ int64_t CpuRow::count_before(uint32_t position) const {
       [&](auto level) { return SelectionKernels<level>::count_before(values_, width_, position); });
 }
 
+SearchResult CpuRow::sort_first(std::span<SortKey> sort_keys, size_t count) {
+  if (sort_keys.size() > 3 * count) {
+    std::ranges::nth_element(sort_keys, sort_keys.begin() + count);
+    sort_keys = sort_keys.first(count);
+  }
+  with_simd_level([&](auto level) {
+    SelectionKernels<level>::sort(sort_keys.data(), std::ssize(sort_keys), count,
+                                  sorted_top_k_.sort_keys);
+  });
+  return {sorted_top_k_.sort_keys[count - 1], count, true};
+}
+
 SearchResult CpuRow::locate(const Binning& binning, const Search& search) {
-  std::span<SortKey> sort_keys = members(search.range, search.next);
+  std::span<SortKey> sort_keys = members(search.range);
   if (search.sorts()) {
-    const size_t count = std::min<size_t>(search.target, sort_keys.size());
-    if (sort_keys.size() > 2 * count) {
-      std::ranges::nth_element(sort_keys, sort_keys.begin() + count);
-      sort_keys = sort_keys.first(count);
-    }
-    with_simd_level([&](auto level) {
-      SelectionKernels<level>::sort(sort_keys.data(), std::ssize(sort_keys), count,
-                                    sorted_top_k_.sort_keys);
-    });
-    return {count == search.target ? sorted_top_k_.sort_keys[count - 1] : search.range.last, count,
-            true};
+    if (sort_keys.size() >= search.target) return sort_first(sort_keys, search.target);
+    if (!sort_keys.empty()) sort_first(sort_keys, sort_keys.size());
+    return {search.range.last, sort_keys.size(), true};
   }
   const auto measure = [&](SortKey sort_key) {
     return search.measure(binning, codec_.value(sort_key));

@@ -41,10 +41,12 @@ class CpuRow {
   /// How many elements rank before the one at that position.
   int64_t count_before(uint32_t position) const;
 
+  /// Puts the least `count` of those in order in `sorted_top_k()`. There must be that many.
+  SearchResult sort_first(std::span<SortKey> sort_keys, size_t count);
   SortedTopK& sorted_top_k() { return sorted_top_k_; }
 
   /// The sort keys in the range, in no order. They last until the next call.
-  std::span<SortKey> members(KeyRange range, KeyRange next = {});
+  std::span<SortKey> members(KeyRange range);
 
  private:
   BinHit find_bin(const Binning& binning, Weight target) const;
@@ -62,7 +64,7 @@ class CpuRow {
   float best_ = 0;
   double estimated_weight_ = 0;
   SortKey last_usable_ = 0;
-  KeyRange held_[2];
+  KeyRange held_;
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least those of `held_`.
   Weight octave_prefixes_[kOctaves];
   SortedTopK sorted_top_k_;

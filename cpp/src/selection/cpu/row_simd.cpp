@@ -134,16 +134,14 @@ float SelectionKernels<Level>::kth_largest(const float* values, int64_t count, i
 
 template <SimdLevel Level>
 int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, const float* maxima,
-                                         ValueRange a, ValueRange b, uint32_t* positions) {
-  const auto inside = [](FloatVector x, ValueRange range) {
-    return lanes_not_below(x, splat(range.low)) & lanes_not_below(splat(range.high), x);
-  };
+                                         ValueRange range, uint32_t* positions) {
+  const FloatVector low = splat(range.low), high = splat(range.high);
   int64_t found = 0;
   for_each_tile(values, count, [&](const float* tile, int64_t first) {
     uint32_t columns = 0;
     for (int part = 0; part < kParts; ++part) {
       const FloatVector tops = load_vector(maxima + first / kTileColumns + part * kLanes);
-      columns |= lanes_not_below(tops, splat(a.low)) | lanes_not_below(tops, splat(b.low));
+      columns |= lanes_not_below(tops, low);
     }
     if (columns == 0) return;
     for (int word = 0; word < kTileSize; word += 64) {
@@ -151,7 +149,7 @@ int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, con
 #pragma GCC unroll 16
       for (int at = 0; at < 64; at += kLanes) {
         const FloatVector x = load_vector(tile + word + at);
-        hits |= uint64_t{inside(x, a) | inside(x, b)} << at;
+        hits |= uint64_t{lanes_not_below(x, low) & lanes_not_below(high, x)} << at;
       }
       for (; hits != 0; hits &= hits - 1) {
         const int64_t position = first + word + __builtin_ctzll(hits);

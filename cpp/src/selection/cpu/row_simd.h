@@ -35,9 +35,9 @@ struct SelectionKernels {
   /// The kth largest of a few values, none of them NaN. `count` is a multiple of kTileColumns.
   static float kth_largest(const float* values, int64_t count, int64_t k);
 
-  /// Writes the positions of the values that either range may hold, and returns their number.
-  static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange a,
-                         ValueRange b, uint32_t* positions);
+  /// Writes the positions of the values that the range may hold, and returns their number.
+  static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange range,
+                         uint32_t* positions);
 
   /// How many of the values, none of them NaN, rank before the one at `position`.
   static int64_t count_before(const float* values, int64_t count, int64_t position);

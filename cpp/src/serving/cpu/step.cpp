@@ -1,10 +1,13 @@
-// A row that has edits is widened into scratch memory, edited there, and then sampled as any other.
+// A row that has edits is widened into scratch memory, edited there, and then sampled as any other,
+// unless top_k_step.h can do without that.
 #include <optional>
 
 #include "core/cpu/thread_pool.h"
 #include "sampling/cpu/row_passes.h"
 #include "sampling/scores/cpu.h"
 #include "selection/cpu/row_simd.h"
+#include "serving/cpu/edits_simd.h"
+#include "serving/cpu/top_k_step.h"
 #include "serving/verify.h"
 
 namespace ngramops::detail {
@@ -24,11 +27,8 @@ const float* edit_row(const void* logits, DType dtype, int64_t width, const RowE
       Masks::mask_row(source, DType::kFloat32, width, edits.allowed, false, row), source = row;
     if (edits.banned.count > 0 || source != row)
       Masks::mask_row(source, DType::kFloat32, width, edits.banned, true, row);
+    EditKernels<level>::edit_listed(edits, row);
   });
-  for (int32_t i = 0; i < edits.listed.count; ++i) {
-    const RowEdits::Entry entry = edits.entry(i);
-    row[entry.count.token] = edits.value(i, entry, row[entry.count.token]);
-  }
   return row;
 }
 
@@ -78,15 +78,24 @@ class RowStepper : public CpuPasses {
   int32_t serve(int64_t b, const void* raw, int64_t mask_row, const RowParams& params,
                 const Proposal& proposal) {
     raw_ = raw, edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, mask_row);
-    edit();
-    const SampleResult drawn =
-        draw_token(*this, args_.view, record_, params, [&](RowStepper& self, const RowParams& own) {
-          return draw_with_proposal(self, own, proposal);
-        });
+    const SampleResult drawn = draw(params, proposal);
     if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
     const Recorded recorded = record_token<SerialTeam>(args_.view, slot_, record_, drawn.token);
     args_.store_step<SerialTeam>(b, record_, drawn.token, recorded);
     return drawn.token;
+  }
+
+  SampleResult draw(const RowParams& params, const Proposal& proposal) {
+    if (edits_.any() && proposal.token < 0 && !record_.request.reshapes &&
+        !record_.text.is_forced) {
+      if (const auto drawn = draw_from_raw_row(row_for(args_.logits.dtype), raw_, edits_, params))
+        return *drawn;
+    }
+    edit();
+    return draw_token(*this, args_.view, record_, params,
+                      [&](RowStepper& self, const RowParams& own) {
+                        return draw_with_proposal(self, own, proposal);
+                      });
   }
 
   CpuRow& row_for(DType dtype) {
