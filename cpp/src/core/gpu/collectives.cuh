@@ -62,11 +62,13 @@ __device__ __forceinline__ uint32_t cluster_id() {
 /// A barrier over the cluster, after which its blocks see what each wrote to its own shared memory.
 /// That takes a fraction of the time of `cluster_sync_all_memory`. In a launch without clusters it
 /// becomes the block's barrier.
+///
+/// All these barriers are `aligned`, which rejoins a warp's lanes as `__syncthreads` does.
 __device__ __forceinline__ void cluster_sync() {
 #if NGRAMOPS_PTX >= 900
   asm volatile(
       "fence.release.sync_restrict::shared::cta.cluster;\n\t"
-      "barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::
+      "barrier.cluster.arrive.relaxed.aligned;\n\tbarrier.cluster.wait.aligned;" ::
           : "memory");
 #else
   __syncthreads();
@@ -77,7 +79,7 @@ __device__ __forceinline__ void cluster_sync() {
 __device__ __forceinline__ void cluster_sync_all_memory() {
 #if NGRAMOPS_PTX >= 900
   if (cluster_size() > 1) {
-    asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.aligned;\n\tbarrier.cluster.wait.aligned;" ::: "memory");
     return;
   }
 #endif
@@ -88,13 +90,13 @@ __device__ __forceinline__ void cluster_sync_all_memory() {
 /// the others' memory, and waits before it exits. Every thread calls both, or neither.
 __device__ __forceinline__ void cluster_arrive() {
 #if NGRAMOPS_PTX >= 900
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 #endif
 }
 
 __device__ __forceinline__ void cluster_wait() {
 #if NGRAMOPS_PTX >= 900
-  asm volatile("barrier.cluster.wait;" ::: "memory");
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 #endif
 }
 

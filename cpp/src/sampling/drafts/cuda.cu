@@ -34,7 +34,6 @@ __device__ __forceinline__ bool open_request(const VerifyArgs& args) {
   if (threadIdx.x == 2 * kWarpSize) path.depth = 0, point_at(args, 0);
   const bool faulty = BlockTeam::any(bool(found));
   if (cluster_rank() == 0) args.sampling.log.report(found);
-  warp_sync();
   return !faulty && !args.drafts.is_padding(cluster_id());
 }
 

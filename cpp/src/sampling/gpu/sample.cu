@@ -129,7 +129,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (finishes) args.load_slot(b, job);
   }
   if (finishes) args.finish(job.row, job, result);
-  warp_sync();     // A thread that has reported a fault would not rejoin its warp.
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (!Source::kTagged && args.goal == Goal::kKeptSet) [[unlikely]]
     write_kept<Source>(job.params.strict && !job.params.valid, result.keeps_any, result.last_kept,

@@ -23,7 +23,7 @@ __device__ __forceinline__ void store_scores(const ScoreArgs& args) {
     if (cluster_rank() != 0) return;
     args.store_nothing<BlockTeam>(b, faulty ? kNaN : softmax.best);
     if (faulty) report_fault(args, b);
-    return warp_sync();
+    return;
   }
   for (int i = 0; i < args.tokens.width; ++i) {
     const int32_t token = args.token(b, i);
@@ -54,7 +54,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   } else if (cluster_rank() == 0) {
     args.store_nothing<BlockTeam>(b, kNaN);
     report_fault(args, b);
-    warp_sync();
   }
   cluster_arrive();
   cluster_wait();

@@ -144,11 +144,10 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     }
     // The commit must wait until no block reads the slot, which TopKStep has seen to.
     const bool waits_first = outcome == Outcome::kScanned;
-    warp_sync();
     cluster_arrive();
     if (waits_first) cluster_wait(), __syncthreads();
     if (cluster_rank() == 0) commit(launch.args);
-    if (!waits_first) warp_sync(), cluster_wait();
+    if (!waits_first) cluster_wait();
   }
 
   // For `draw_token`.

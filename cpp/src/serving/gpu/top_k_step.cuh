@@ -152,7 +152,6 @@ class TopKStep {
     ShortList &list = shared().search.short_list(), &raw_list = own().raw_list;
     shared().groups.add(visible_max);
     if (scores) own().raw_groups.add(raw_max);
-    warp_sync();
     scores ? Raw::publish(plan, raw_max) : cluster_sync();
 
     if (warp_id() == 0) shared().groups.template find_bound<float>(params.top_k);
@@ -178,7 +177,6 @@ class TopKStep {
     __syncthreads();
     list.add_queued(edited, least);
     if (scores) raw_list.add_queued(raw, raw_least);
-    warp_sync();
     cluster_sync();
 
     list.fetch();
