@@ -2,7 +2,8 @@
 //
 // It is the logarithm of the total weight, plus the tokens' mean depth below the best one. The
 // histogram puts each token at the middle of its bin, which is off by up to 0.011 nats. So the
-// tokens of the head, the bins that hold 31/32 of the weight, are read again for their exact place.
+// tokens of the head, the bins that hold 31/32 of the weight, are read again for their exact place,
+// unless the histogram tells it.
 #pragma once
 
 #include "sampling/softmax.h"
@@ -44,6 +45,25 @@ class EntropySum {
   NGRAMOPS_HOST_DEVICE int64_t of_token(float value, const Coefficient& coefficient) const {
     const BinnedValue binned = binning_.bin_of<ScoreKind::kLargeLogits>(value, 0);
     return int64_t{coefficient(min_of(best_.bin - binned.bin, kMaxHeadBins - 1))} * height(binned);
+  }
+
+  /// The number of tokens whose mantissas have that sum, or -1 if it is not certain. It is for up
+  /// to 46 tokens, and for any number if `values`, which hold the bin's, are just one.
+  NGRAMOPS_HOST_DEVICE int32_t count_in(uint64_t mantissas, ValueRange values) const {
+    const bool alike = values.low == values.high;
+    const uint32_t each = alike ? binning_.bin_of(values.low).mantissa : Binning::kChordBase;
+    const auto sum = static_cast<uint32_t>(mantissas);
+    const uint32_t count = sum / each;
+    const bool certain = alike | (uint64_t{count} * Binning::kMaxLogitMantissa <
+                                  mantissas + Binning::kMaxLogitMantissa);
+    return certain & (sum == mantissas) ? static_cast<int32_t>(count) : -1;
+  }
+
+  /// The terms of all of one bin's tokens.
+  NGRAMOPS_HOST_DEVICE static int64_t of_tokens(int32_t count, uint64_t mantissas,
+                                                int32_t coefficient) {
+    constexpr int64_t kMiddle = Binning::kChordBase + kStepsPerBin / 2;
+    return coefficient * (static_cast<int64_t>(mantissas) - count * kMiddle);
   }
 
   /// Of the terms of some bins and tokens. Such sums add up.

@@ -71,33 +71,32 @@ class RowScorer {
     if (cuda::warp_id() == 0) {
       const Weight target = EntropySum::head_target(Row::total());
       const BinHitPair& hits = Row::find_bins(binning, target, target);
-      if (threadIdx.x == 0) memory().last_head_bin = hits.a.bin;
+      if (threadIdx.x == 0) memory().last_head_bin = hits.a.bin, memory().reads_head = false;
     }
     const EntropySum terms(binning, histogram.multipliers(), softmax.best, Row::total());
-    const uint32_t threads = cuda::cluster_size() * kSelectThreads;
+    __syncthreads();
+    const uint32_t threads = cuda::cluster_size() * kSelectThreads, last = memory().last_head_bin;
     int64_t of_bins = 0, of_tokens = 0;
-    for (uint32_t bin = binning.lowest_bin() + cuda::cluster_rank() * kSelectThreads + threadIdx.x;
-         bin < terms.best_bin(); bin += threads) {
-      of_bins += terms.of_bin(bin, histogram.mantissas(bin));
+    NGRAMOPS_NO_UNROLL
+    for (uint32_t below =
+             (cuda::warp_id() * cuda::cluster_size() + cuda::cluster_rank()) * cuda::kWarpSize +
+             cuda::lane_id();
+         below <= terms.best_bin() - binning.lowest_bin(); below += threads) {
+      const uint32_t bin = terms.best_bin() - below;
+      const uint64_t mantissas = histogram.mantissas(bin);
+      of_bins += terms.of_bin(bin, mantissas);
+      if (bin < last) continue;
+      const int32_t count = terms.count_in(mantissas, Row::values(binning, bin));
+      if (count < 0) memory().reads_head = true;
+      of_tokens +=
+          EntropySum::of_tokens(max_of(count, 0), mantissas, terms.coefficient(below, last));
     }
-    __syncthreads();
-
-    const uint32_t last = memory().last_head_bin;
-    const float least = min_of(binning.values(last, last).low, softmax.best);
-    const Slice slice;
-    __shared__ int32_t coefficients[EntropySum::kMaxHeadBins];
-    for (uint32_t below = threadIdx.x; below < EntropySum::kMaxHeadBins; below += kSelectThreads)
-      coefficients[below] = terms.coefficient(below, last);
-    __syncthreads();
-    const auto coefficient = [&](uint32_t below) { return coefficients[below]; };
-    slice.for_each_chunk([&](float top) { return top >= least; },
-                         [&](uint32_t first, bool, Value) {
-                           const auto chunk = slice.row.load(first);
-#pragma unroll
-                           for (int i = 0; i < chunk.kSize; ++i)
-                             of_tokens += terms.of_token(chunk[i], coefficient);
-                         });
-    const int64_t sum = cluster_sum(EntropySum::sum_of(of_bins, of_tokens));
+    int64_t sum = cluster_sum(EntropySum::sum_of(of_bins, of_tokens));
+    const int block = cuda::lane_id() & (cuda::cluster_size() - 1);
+    if (cuda::warp_any(cuda::map_to_block(block, memory().reads_head))) {
+      const float least = min_of(binning.values(last, last).low, softmax.best);
+      sum = cluster_sum(EntropySum::sum_of(of_bins, read_head(terms, least)));
+    }
     if (is_first()) out.set(b, terms.entropy(sum, softmax));
   }
 
@@ -111,6 +110,7 @@ class RowScorer {
     Softmax softmax;
     int listed;  ///< 0 if the short list has failed.
     uint32_t last_head_bin;
+    bool reads_head;  ///< The histogram does not tell the entropy's terms of this block's bins.
     /// Sums take the two in turn, so that one barrier each is enough.
     int64_t of_warps[2][kSelectWarps];
   };
@@ -142,6 +142,25 @@ class RowScorer {
         },
         [](const Binning&, float) {});
     __syncthreads();
+  }
+
+  /// The entropy's terms of this thread's tokens. Those below `least` have none.
+  __device__ static int64_t read_head(const EntropySum& terms, float least) {
+    __shared__ int32_t coefficients[EntropySum::kMaxHeadBins];
+    for (uint32_t below = threadIdx.x; below < EntropySum::kMaxHeadBins; below += kSelectThreads)
+      coefficients[below] = terms.coefficient(below, memory().last_head_bin);
+    __syncthreads();
+    const auto coefficient = [&](uint32_t below) { return coefficients[below]; };
+    const Slice slice;
+    int64_t sum = 0;
+    slice.for_each_chunk([&](float top) { return top >= least; },
+                         [&](uint32_t first, bool, Value) {
+                           const auto chunk = slice.row.load(first);
+#pragma unroll
+                           for (int i = 0; i < chunk.kSize; ++i)
+                             sum += terms.of_token(chunk[i], coefficient);
+                         });
+    return sum;
   }
 
   __device__ int count_listed_before(SortKey sort_key) const {
