@@ -31,6 +31,7 @@ def by_sample(logits, drafts, parents, offset, **options):
         (40, 0, 5, FLOATS[0]),
         (20, 255, 3, FLOATS[1]),
         (150, 6, 301, FLOATS[0]),
+        pytest.param(11, 4, 9001, FLOATS[0], marks=pytest.mark.barriers),  # Rows side by side.
         pytest.param(14, 4, 9001, FLOATS[2], marks=pytest.mark.barriers),
         pytest.param(30, 4, 151_936, FLOATS[2], marks=pytest.mark.heavy),
     ],

@@ -1,7 +1,7 @@
 // A batch of drafts with their rows of logits, and the path that verification takes through them.
 //
 // Node 0 follows a request's last token, and node `i + 1` follows its draft `i`. Only the rows on
-// the path are read, one after another.
+// the path have any effect.
 #pragma once
 
 #include "sampling/drafts/proposal.h"
@@ -71,6 +71,17 @@ struct DraftView {
     while (i < size() && (drafts.ids(b)[i] != token || parents.ids(b)[i] != node))
       i += Team::size();
     return static_cast<int32_t>(Team::min(i < size() ? i + 1 : ~uint64_t{0}));
+  }
+
+  /// How many tokens a path has when it reaches the node; -1 if padding is in its way. The request
+  /// has no fault.
+  NGRAMOPS_HOST_DEVICE int32_t depth_of(int64_t b, int32_t node) const {
+    if (!parents.data) return node == 0 || drafts.ids(b)[node - 1] >= 0 ? node : -1;
+    int32_t depth = 0;
+    for (; node > 0; node = parents.ids(b).token(node - 1), ++depth) {
+      if (drafts.ids(b)[node - 1] < 0) return -1;
+    }
+    return depth;
   }
 
   /// Ends a path that gave that many tokens, whose nodes are stored.
