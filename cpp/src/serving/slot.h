@@ -218,7 +218,7 @@ struct SamplerView {
 
   // Only a sampler with a vocabulary has these. They take the start of its pool.
   int64_t* string_offsets;     ///< Of each shared block.
-  int32_t* entries_by_column;  ///< For DRY: where each token of a history is listed, or -1.
+  int32_t* entries_by_column;  ///< For DRY: where each token is listed, or -1 for a breaker.
   uint32_t* repeat_penalties;  ///< For DRY: the bits of a float, for each entry of a slot's list.
   int64_t vocabulary_offset;
 

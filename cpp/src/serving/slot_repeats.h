@@ -18,57 +18,40 @@ class SlotRepeats {
         slot_(slot),
         listed_(view.listed(slot, request, writer.progress())),
         controls_(controls_of(view, request)),
-        length_(writer.progress().length),
-        is_sorted_(writer.has_sorted_list()) {}
+        length_(writer.progress().length) {}
 
-  /// The tokens from column `from` on are new.
-  NGRAMOPS_TEAM void follow(int32_t from, TextProgress& text) const {
-    is_sorted_ ? index_all() : index_new(from);
-    const int32_t fresh = length_ - from;
-    int32_t back = Team::rank();
-    while (back < fresh && !is_breaker(history()[length_ - 1 - back])) back += Team::size();
-    text.unbroken = static_cast<int32_t>(Team::min(back < fresh ? back : text.unbroken + fresh));
-    penalize(text.unbroken);
+  /// The last token is new.
+  NGRAMOPS_TEAM void follow_one(bool breaks, TextProgress& text) const {
+    if (breaks && Team::rank() == 0) entries()[length_ - 1] = -1;
+    penalize(text.unbroken = breaks ? 0 : text.unbroken + 1);
+  }
+
+  /// The tokens from column `from` on are new. A list that `is_sorted` was just made anew.
+  NGRAMOPS_TEAM void follow(int32_t from, bool is_sorted, TextProgress& text) const {
+    for (int32_t i = Team::rank(); is_sorted && i < listed_.count; i += Team::size())
+      listed_.penalty(i) = 0;
+    int32_t unbroken = is_sorted ? length_ : text.unbroken + length_ - from;
+    for (int32_t column = (is_sorted ? 0 : from) + Team::rank(); column < length_;
+         column += Team::size()) {
+      if (is_breaker(view_, controls_, history()[column]))
+        entries()[column] = -1, unbroken = length_ - 1 - column;
+      else if (is_sorted)
+        entries()[column] = find_sorted(history()[column]);
+    }
+    penalize(text.unbroken = static_cast<int32_t>(Team::min(unbroken)));
   }
 
  private:
   NGRAMOPS_TEAM const int32_t* history() const { return view_.history(slot_); }
+  NGRAMOPS_TEAM int32_t* entries() const { return view_.entries_of(slot_); }
 
-  NGRAMOPS_TEAM bool is_breaker(int32_t token) const {
-    const VocabularyView vocabulary = vocabulary_of(view_, controls_);
-    if (!view_.has_token(token) || vocabulary.piece(token).size() == 0) return true;
-    if (controls_.breaker_bytes == 0) return false;
-    const char* const block = ControlLists(&controls_, controls_).breakers;
-    int32_t node = 0;
-    return StringView::in_block(block, vocabulary).feed(node, token).string >= 0;
-  }
-
-  // These two find the entries of columns, and leave no entry with a penalty.
-
-  NGRAMOPS_TEAM void index_all() const {
+  NGRAMOPS_TEAM int32_t find_sorted(int32_t token) const {
     const int32_t biased = listed_.biased_count;
-    for (int32_t i = Team::rank(); i < listed_.count; i += Team::size()) listed_.penalty(i) = 0;
-    for (int32_t column = Team::rank(); column < length_; column += Team::size()) {
-      const int32_t token = history()[column];
-      const TokenCount* const with_bias = find_entry(listed_.biased, biased, token);
-      const TokenCount* const counted = find_entry(listed_.counted, listed_.count - biased, token);
-      view_.entries_of(slot_)[column] =
-          static_cast<int32_t>(with_bias ? with_bias - listed_.biased
-                               : counted ? biased + (counted - listed_.counted)
-                                         : -1);
-    }
-  }
-
-  /// Of a few tokens that are in the vocabulary.
-  NGRAMOPS_TEAM void index_new(int32_t from) const {
-    for (int32_t column = from; column < length_; ++column) {
-      const int32_t token = history()[column];
-      listed_.template for_each<Team>([&](int32_t i, TokenCount entry) {
-        if ((entry.token != token) & !(entry.tally & TokenCount::kRepeats)) return;
-        if (entry.token == token) view_.entries_of(slot_)[column] = i;
-        listed_[i].tally = entry.tally & ~TokenCount::kRepeats, listed_.penalty(i) = 0;
-      });
-    }
+    const TokenCount* const with_bias = find_entry(listed_.biased, biased, token);
+    const TokenCount* const counted = find_entry(listed_.counted, listed_.count - biased, token);
+    return static_cast<int32_t>(with_bias ? with_bias - listed_.biased
+                                : counted ? biased + (counted - listed_.counted)
+                                          : -1);
   }
 
   NGRAMOPS_TEAM void penalize(int32_t unbroken) const {
@@ -78,11 +61,11 @@ class SlotRepeats {
     if (unbroken < allowed || scan.length <= allowed) return;
     const auto visit = [&](int32_t end, int32_t matched) {
       // It is not trusted, because it follows from the caller's array.
-      const uint32_t i = view_.entries_of(slot_)[oldest + end];
+      const uint32_t i = entries()[oldest + end];
       if (i >= static_cast<uint32_t>(listed_.count)) return;
       const auto bits = bit_cast<uint32_t>(
           repeat_penalty(controls_.dry_multiplier, controls_.dry_base, matched - allowed));
-      if (bits <= listed_.penalty(i) || is_breaker(scan[end])) return;
+      if (bits <= listed_.penalty(i)) return;
       Team::raise(&listed_.penalty(i), bits),
           Team::set_bits(&listed_[i].tally, TokenCount::kRepeats);
     };
@@ -94,7 +77,6 @@ class SlotRepeats {
   const ListedTokens listed_;
   const Controls& controls_;
   const int32_t length_;
-  const bool is_sorted_;
 };
 
 }  // namespace ngramops::detail

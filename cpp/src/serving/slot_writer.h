@@ -36,11 +36,7 @@ class SlotWriter {
  public:
   /// `record` is a copy of the slot's, and must outlast this.
   NGRAMOPS_TEAM SlotWriter(const SamplerView& view, int64_t slot, const SlotRecord& record)
-      : view_(view),
-        slot_(slot),
-        request_(record.request),
-        lists_(view.lists_of(record.request)),
-        progress_(record.progress) {}
+      : view_(view), slot_(slot), request_(record.request), progress_(record.progress) {}
 
   NGRAMOPS_TEAM const Progress& progress() const { return progress_; }
 
@@ -51,7 +47,7 @@ class SlotWriter {
     if (Team::rank() == 0) history()[progress_.length] = token;
     progress_.finished = flags_after(token, ++progress_.length);
     if (progress_.finished) return;
-    if (request_.lists_history) count(token);
+    if (request_.lists_history) count(token, progress_.length - 1);
     update_bans(token, word);
   }
 
@@ -62,7 +58,7 @@ class SlotWriter {
     if (progress_.finished || progress_.length == from) return;
     if (request_.lists_history && progress_.length - from > kMostCountedSingly) return rebuild();
     for (int32_t i = from; request_.lists_history && i < progress_.length; ++i) {
-      if (view_.has_token(history()[i])) count(history()[i]);
+      if (view_.has_token(history()[i])) count(history()[i], i);
     }
     update_bans(history()[progress_.length - 1], first_bad_word());
   }
@@ -119,9 +115,11 @@ class SlotWriter {
   static constexpr int kMostCountedSingly = 16;
 
   NGRAMOPS_TEAM int32_t* history() const { return view_.history(slot_); }
+  /// Made anew each time, because a GPU would spill so many pointers.
+  NGRAMOPS_TEAM RequestLists lists() const { return view_.lists_of(request_); }
 
   NGRAMOPS_TEAM uint8_t flags_after(int32_t token, int64_t length) const {
-    const EndToken* end = find_entry(lists_.end_tokens, request_.sizes.end_tokens, token);
+    const EndToken* end = find_entry(lists().end_tokens, request_.sizes.end_tokens, token);
     const bool full =
         (length >= view_.max_len) | (length - request_.prompt_length >= request_.max_tokens);
     return (end ? end->flags : 0) | (full ? Finished::kLength : 0);
@@ -131,20 +129,29 @@ class SlotWriter {
 
   NGRAMOPS_TEAM ListedTokens listed() const { return view_.listed(slot_, request_, progress_); }
 
-  /// Of one more token of the output.
-  NGRAMOPS_TEAM void count(int32_t token) {
+  /// Of one more token of the output. For DRY it also notes the column's entry, and lifts the last
+  /// step's penalties.
+  NGRAMOPS_TEAM void count(int32_t token, int32_t column) {
+    constexpr uint32_t kRepeats = kSimple ? 0 : TokenCount::kRepeats;
     const ListedTokens list = listed();
     int32_t own = -1;
     uint32_t tally = 0;
     list.template for_each<Team>([&](int32_t i, TokenCount entry) {
-      if (entry.token == token) own = i, tally = entry.tally;
+      if (entry.token == token) own = i, tally = entry.tally & ~kRepeats;
+      if (entry.tally & kRepeats) [[unlikely]]
+        list[i].tally = entry.tally & ~kRepeats, list.penalty(i) = 0;
     });
     tally = (tally + TokenCount::kOneOutput) | TokenCount::kSeen;
-    if (own >= 0) list[own].tally = tally;
+    const auto note = [&](int32_t i) {
+      if (!kSimple && request_.has_dry) view_.entries_of(slot_)[column] = i, list.penalty(i) = 0;
+    };
+    if (own >= 0) list[own].tally = tally, note(own);
     if (Team::any(own >= 0)) return;
     // The member that will read the entry writes it, so no barrier need follow.
-    if (Team::rank() == list.count % Team::size())
-      list[list.count] = {token, tally}, set_token_bit<Team>(view_.hidden(slot_), token);
+    if (Team::rank() == list.count % Team::size()) {
+      list[list.count] = {token, tally}, note(list.count);
+      set_token_bit<Team>(view_.hidden(slot_), token);
+    }
     ++progress_.counted;
   }
 
@@ -152,17 +159,17 @@ class SlotWriter {
   /// has the number of marks before each word, which gives a token's place in the list.
   NGRAMOPS_TEAM void count_history() {
     uint32_t *const marks = view_.hidden(slot_), *const marks_before = view_.banned(slot_);
-    TokenCount* const list = view_.list(slot_);
+    TokenCount *const list = view_.list(slot_), *const with_bias = lists().biased;
     const auto for_each_token = [&](const auto& body) {
       for (int32_t i = Team::rank(); i < progress_.length; i += Team::size()) {
         if (const int32_t token = history()[i]; view_.has_token(token))
-          body(i, token, find_entry(lists_.biased, request_.sizes.biased, token));
+          body(i, token, find_entry(with_bias, request_.sizes.biased, token));
       }
       Team::sync();
     };
     Team::zero(marks, view_.plane_words);
     for (int32_t i = Team::rank(); i < request_.sizes.biased; i += Team::size())
-      lists_.biased[i].tally = 0;
+      with_bias[i].tally = 0;
     Team::sync();
     for_each_token([&](int32_t, int32_t token, const TokenCount* biased) {
       if (!biased) set_token_bit<Team>(marks, token);
@@ -195,13 +202,14 @@ class SlotWriter {
     uint32_t *const hidden = view_.hidden(slot_), *const banned = view_.banned(slot_);
     Team::sync();
     if (request_.sizes.forbidden_words > 0) {
-      Team::copy(hidden, lists_.forbidden, 4 * view_.plane_words);
-      Team::copy(banned, lists_.forbidden, 4 * view_.plane_words);
+      Team::copy(hidden, lists().forbidden, 4 * view_.plane_words);
+      Team::copy(banned, lists().forbidden, 4 * view_.plane_words);
     } else {
       Team::zero(hidden, view_.plane_words), Team::zero(banned, view_.plane_words);
     }
     Team::sync();
-    for (int32_t i = Team::rank(); i < request_.sizes.bans; i += Team::size()) ban(lists_.bans[i]);
+    const int32_t* const bans = lists().bans;
+    for (int32_t i = Team::rank(); i < request_.sizes.bans; i += Team::size()) ban(bans[i]);
     listed().template for_each<Team>(
         [&](int32_t, TokenCount entry) { set_token_bit<Team>(hidden, entry.token); });
     progress_.has_passing_bans = false, has_reset_planes_ = true;
@@ -209,7 +217,7 @@ class SlotWriter {
 
   /// Of this member's share, if it has any.
   NGRAMOPS_TEAM BadWord first_bad_word() const {
-    return Team::rank() < request_.sizes.bad_words ? lists_.bad_words[Team::rank()] : BadWord{};
+    return Team::rank() < request_.sizes.bad_words ? lists().bad_words[Team::rank()] : BadWord{};
   }
 
   /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
@@ -219,13 +227,14 @@ class SlotWriter {
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
+    const RequestLists own = lists();
     bool any = false;
     for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
-      if (i != Team::rank()) word = lists_.bad_words[i];
+      if (i != Team::rank()) word = own.bad_words[i];
       const int32_t start = scan.length - word.context_length;
       if (word.last_of_context != last || start < oldest) continue;
       int32_t unmatched = word.context_length - 1;
-      const int32_t* const context = lists_.context_tokens + word.context_begin;
+      const int32_t* const context = own.context_tokens + word.context_begin;
       while (unmatched > 0 && context[unmatched - 1] == scan[start + unmatched - 1]) --unmatched;
       if (unmatched == 0) ban(word.token), any = true;
     }
@@ -241,7 +250,6 @@ class SlotWriter {
   const SamplerView& view_;
   const int64_t slot_;
   const Request& request_;
-  const RequestLists lists_;
   Progress progress_;
   bool has_sorted_list_ = false, has_reset_planes_ = false;
 };

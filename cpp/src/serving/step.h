@@ -16,14 +16,26 @@ struct Recorded {
   int32_t finished, stop, excess;
 };
 
-/// Of a step, which has no token if it is negative. `kSimple` is SlotWriter's.
+/// Of a step, which has no token if it is negative. `kSimple` is SlotWriter's. The members share
+/// `fed`, as scratch.
 template <class Team, bool kSimple = false>
 NGRAMOPS_TEAM Recorded record_token(const SamplerView& view, int64_t slot, const SlotRecord& record,
-                                    int32_t token) {
+                                    int32_t token, TokenText& fed) {
+  const bool follows_text = !kSimple && record.request.follows_text;
+  // The first warp has the writer's work for one member, so the last ones take these.
+  if (const int from_end = Team::size() - 1 - Team::rank(); follows_text && from_end % 32 == 0) {
+    NGRAMOPS_NO_UNROLL
+    for (int part = from_end / 32; part < TokenText::kParts; part += ceil_div(Team::size(), 32))
+      fed.read(part, view, record, token);
+  }
   SlotWriter<Team, kSimple> writer(view, slot, record);
   writer.push(token);
   TextProgress text{};
-  if constexpr (!kSimple) text = follow_text(view, slot, record, writer, record.progress.length);
+  if constexpr (!kSimple) {
+    if (follows_text)
+      text = TextFollower<Team>(view, slot, record, writer, record.progress.length)
+                 .follow_one(token, fed);
+  }
   writer.store(text, Team::size() / 2);  // On a GPU, other warps store the results meanwhile.
   return {writer.progress().finished, text};
 }

@@ -2,9 +2,9 @@
 // banned strings, DRY and the thinking budget. Each leaves the slot ready for the next step.
 #pragma once
 
-#include "serving/controls.h"
 #include "serving/slot_repeats.h"
 #include "serving/slot_writer.h"
+#include "serving/token_text.h"
 
 namespace ngramops::detail {
 
@@ -23,23 +23,43 @@ class TextFollower {
         text_(record.text),
         from_(from) {}
 
-  NGRAMOPS_TEAM TextProgress run() {
-    Team::sync();  // The new tokens and entries are there.
-    if (controls_.stop_bytes > 0) find_stop();
-    if (writer_.progress().finished) {
-      if (text_.stop_number == 0) text_.excess = 0;
-      return text_;
+  /// For one new token of output, or a failure. `fed` need only be whole after a barrier.
+  NGRAMOPS_TEAM TextProgress follow_one(int32_t token, const TokenText& fed) {
+    Team::sync();  // The new token and its entry are there.
+    if (controls_.stop_bytes > 0) {
+      text_.stop_node = fed.stop_node, text_.stop_number = fed.stop_string + 1;
+      text_.excess = fed.excess;
+      if (fed.stop_string >= 0) writer_.stop_at(length(), token);
     }
-    if (controls_.banned_block >= 0) ban_strings();
-    if (request_.has_dry) SlotRepeats<Team>(view_, slot_, request_, writer_).follow(from_, text_);
+    if (ends()) return text_;
+    if (controls_.banned_block >= 0) text_.ban_node = fed.ban_node, ban_strings();
+    if (request_.has_dry) repeats().follow_one(fed.breaks, text_);
+    if (controls_.end_length > 0) follow_thinking();
+    return text_;
+  }
+
+  /// For any new tokens. It reads back as far as a string can be long.
+  NGRAMOPS_TEAM TextProgress follow() {
+    Team::sync();
+    if (controls_.stop_bytes > 0) find_stop();
+    if (ends()) return text_;
+    if (controls_.banned_block >= 0) {
+      const RowHistory text = output();
+      text_.ban_node = banned_strings_of(view_, controls_).state_before(0, text, text.length);
+      ban_strings();
+    }
+    if (request_.has_dry) repeats().follow(from_, writer_.has_sorted_list(), text_);
     if (controls_.end_length > 0) follow_thinking();
     return text_;
   }
 
  private:
-  /// Up to this many new tokens, every member feeds them all. More are shared out.
-  static constexpr int kMostFedSingly = 4;
+  NGRAMOPS_TEAM bool ends() {
+    if (writer_.progress().finished && text_.stop_number == 0) text_.excess = 0;
+    return writer_.progress().finished;
+  }
 
+  NGRAMOPS_TEAM SlotRepeats<Team> repeats() const { return {view_, slot_, request_, writer_}; }
   NGRAMOPS_TEAM int32_t length() const { return writer_.progress().length; }
   NGRAMOPS_TEAM ControlLists lists() const { return {&controls_, controls_}; }
 
@@ -47,26 +67,15 @@ class TextFollower {
     const int32_t prompt = request_.prompt_length;
     return {.tokens = {view_.history(slot_) + prompt, false}, .length = length() - prompt};
   }
-  NGRAMOPS_TEAM int32_t first_new_output() const {
-    return max_of(from_ - request_.prompt_length, 0);
-  }
 
   NGRAMOPS_TEAM void find_stop() {
-    const StringView stops = StringView::in_block(lists().stops, vocabulary_of(view_, controls_));
+    const StringView stops = stop_strings_of(view_, controls_);
     const RowHistory text = output();
-    int32_t end = first_new_output();
-    StringView::Match match;
-    if (text.length - end > kMostFedSingly) {
-      end = stops.template first_match_end<Team>(0, text,
-                                                 clamp_to(request_.min_tokens, end, text.length));
-      if (end >= 0) match = stops.match_before(0, text, end);
-      text_.stop_node = stops.state_before(0, text, text.length);
-    } else {
-      while (end < text.length && match.string < 0) {
-        match = stops.feed(text_.stop_node, text[end++]);
-        if (end <= request_.min_tokens) match = {};
-      }
-    }
+    const int32_t since = max_of(from_ - request_.prompt_length, request_.min_tokens);
+    const int32_t end =
+        stops.template first_match_end<Team>(0, text, clamp_to(since, 0, text.length));
+    const auto match = end < 0 ? StringView::Match{} : stops.match_before(0, text, end);
+    text_.stop_node = stops.state_before(0, text, text.length);
     text_.stop_number = match.string + 1;
     text_.excess = match.string < 0 ? stops.open_bytes(text_.stop_node) : match.excess;
     if (match.string < 0) return;
@@ -75,15 +84,8 @@ class TextFollower {
   }
 
   NGRAMOPS_TEAM void ban_strings() {
-    const char* const block = view_.pool + view_.string_offsets[controls_.banned_block];
-    const StringView banned = StringView::in_block(block, vocabulary_of(view_, controls_));
-    const RowHistory text = output();
-    if (text.length - first_new_output() > kMostFedSingly) {
-      text_.ban_node = banned.state_before(0, text, text.length);
-    } else {
-      for (int32_t i = first_new_output(); i < text.length; ++i)
-        banned.feed(text_.ban_node, text[i]);
-    }
+    if (text_.ban_node == 0 && !writer_.has_reset_planes()) return;
+    const StringView banned = banned_strings_of(view_, controls_);
     const auto ban = [&](int32_t token) {
       if (view_.has_token(token)) ban_token<Team>(view_, slot_, token);
     };
@@ -132,12 +134,20 @@ class TextFollower {
   const int32_t from_;
 };
 
+/// After `add` or `append`.
 template <class Team>
 NGRAMOPS_TEAM TextProgress follow_text(const SamplerView& view, int64_t slot,
                                        const SlotRecord& record, SlotWriter<Team>& writer,
                                        int32_t from) {
   if (!record.request.follows_text) return {};
-  return TextFollower<Team>(view, slot, record, writer, from).run();
+  TextFollower<Team> follower(view, slot, record, writer, from);
+  if (from != record.progress.length || writer.progress().length != from + 1 ||
+      writer.has_sorted_list())
+    return follower.follow();
+  const int32_t token = view.history(slot)[from];
+  TokenText fed{};
+  for (int part = 0; part < TokenText::kParts; ++part) fed.read(part, view, record, token);
+  return follower.follow_one(token, fed);
 }
 
 }  // namespace ngramops::detail

@@ -96,7 +96,7 @@ struct StringView {
   NGRAMOPS_HOST_DEVICE int32_t open_bytes(int32_t node) const {
     while (node >= trie.root_count && trie.children(node).size() == 0)
       node = trie.links[node].suffix;
-    return trie.links[node].length;
+    return node < trie.root_count ? 0 : trie.links[node].length;
   }
 
   /// The column past the token, from `since` on, in which the first match ends; or -1.

@@ -80,11 +80,11 @@ struct ClusterPasses {
     finish(scan(meanwhile));
   }
 
-  /// The same, with registers of its own. If it `has_maxima`, it does not stream the row again.
-  __device__ __noinline__ static void run_apart(bool has_maxima = false) {
-    finish(Source::kEdited && has_maxima ? Row::with_edits(typename Row::Slice().maximum(), {})
-                                         : scan([] {}));
-  }
+  /// The same, with registers of its own.
+  __device__ __forceinline__ static void run_apart() { finish_apart(scan_apart()); }
+
+  /// For an edited row whose chunks have their maxima, and a plan with no histogram.
+  __device__ static void resume() { finish_apart(Row::scan_edits_alone()); }
 
   __device__ SampleResult pass(const RowParams& params) const {
     __syncthreads();
@@ -114,6 +114,14 @@ struct ClusterPasses {
     restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(most_bounded_top_k()); });
     run_apart();
   }
+
+  __device__ __noinline__ static typename Row::Value scan_apart() {
+    const auto top = scan([] {});
+    warp_sync();  // Lanes with fewer chunks would not rejoin their warp.
+    return top;
+  }
+
+  __device__ __noinline__ static void finish_apart(typename Row::Value top) { finish(top); }
 
   template <class Meanwhile>
   __device__ __forceinline__ static typename Row::Value scan(const Meanwhile& meanwhile) {

@@ -80,7 +80,9 @@ class RowStepper : public CpuPasses {
     raw_ = raw, edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, mask_row);
     const SampleResult drawn = draw(params, proposal);
     if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
-    const Recorded recorded = record_token<SerialTeam>(args_.view, slot_, record_, drawn.token);
+    TokenText fed{};
+    const Recorded recorded =
+        record_token<SerialTeam>(args_.view, slot_, record_, drawn.token, fed);
     args_.store_step<SerialTeam>(b, record_, drawn.token, recorded);
     return drawn.token;
   }

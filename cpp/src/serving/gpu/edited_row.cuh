@@ -7,6 +7,7 @@
 
 #include <limits>
 
+#include "masking/trie_rules.h"
 #include "selection/gpu/stream/row_source.cuh"
 #include "serving/edits.h"
 
@@ -81,11 +82,17 @@ struct EditedRow : ContiguousRow<T> {
   __device__ static uint32_t edit_count() { return EditMemory::get().edits.listed.count; }
 
   __device__ static uint32_t own_edit_count() {
-    return (edit_count() + threads() - 1 - thread()) >> lowest_bit(threads());
+    const IndexRange own = own_entries();
+    return max_of(own.size() + cuda::kWarpSize - 1, 0) / cuda::kWarpSize;
   }
 
+  /// Most of a list is in order of token.
+  __device__ uint32_t edits_start() const { return this->end / kSelectWarps * cuda::warp_id(); }
+
+  __device__ static float best_edit() { return EditMemory::get().best[threadIdx.x]; }
+
   template <class Use>
-  __device__ float scan_edits(const Use& use) const {
+  __device__ void scan_edits(const Use& use) const {
     EditMemory& memory = EditMemory::get();
     float best = -kInfinity, second = -kInfinity;
     uint32_t best_position = 0;
@@ -98,7 +105,6 @@ struct EditedRow : ContiguousRow<T> {
              });
     memory.best[threadIdx.x] = best, memory.best_position[threadIdx.x] = best_position;
     memory.second_best[threadIdx.x] = cuda::round_upward<BFloat16>(second);
-    return best;
   }
 
   /// In place of that and `for_each_edit`; it also passes a NaN. No logit exceeds
@@ -131,8 +137,9 @@ struct EditedRow : ContiguousRow<T> {
       return;
     uint32_t position = memory.best_position[threadIdx.x];
     const bool alone = !reaches(to_float(memory.second_best[threadIdx.x]));
+    const IndexRange own = own_entries();
     NGRAMOPS_NO_UNROLL
-    for (int32_t i = thread(); i < memory.edits.listed.count; i += threads()) {
+    for (int32_t i = own.begin; i < own.end; i += cuda::kWarpSize) {
       if (!alone) {
         const RowEdits::Entry entry = memory.edits.entry(i);
         value = memory.edits.value(i, entry, unless_banned(entry.count.token));
@@ -146,8 +153,9 @@ struct EditedRow : ContiguousRow<T> {
   template <class Sink>
   __device__ void read_edits(const Sink& sink) const {
     const RowEdits& edits = EditMemory::get().edits;
+    const IndexRange own = own_entries();
     NGRAMOPS_NO_UNROLL
-    for (int32_t i = thread(); i < edits.listed.count; i += threads()) {
+    for (int32_t i = own.begin; i < own.end; i += cuda::kWarpSize) {
       const RowEdits::Entry entry = edits.entry(i);
       sink(edits.value(i, entry, unless_banned(entry.count.token)), entry.count.token);
     }
@@ -175,31 +183,37 @@ struct EditedRow : ContiguousRow<T> {
   }
 
  private:
-  __device__ static int32_t threads() { return cuda::cluster_size() * kSelectThreads; }
-  __device__ static int32_t thread() { return cuda::cluster_rank() * kSelectThreads + threadIdx.x; }
+  /// Each warp has a run of the list. This thread's entries are a warp's width apart.
+  __device__ static IndexRange own_entries() {
+    const int32_t count = edit_count(), blocks = cuda::cluster_size();
+    const int32_t share = ((count - 1) >> lowest_bit(blocks * kSelectWarps)) + 1;
+    const int32_t first = (cuda::warp_id() * blocks + cuda::cluster_rank()) * share;
+    return {first + cuda::lane_id(), min_of(first + share, count)};
+  }
 
   /// Calls `use(value, position)` for this thread's edits that are `wanted`. An entry, its logit
   /// and its value each wait for the one before, so several entries go together.
   template <class Wanted, class Use>
   __device__ void evaluate(const Wanted& wanted, const Use& use) const {
-    const int32_t count = edit_count();
-    count <= threads() ? evaluate<1>(count, wanted, use) : evaluate<5>(count, wanted, use);
+    edit_count() <= cuda::cluster_size() * kSelectThreads ? evaluate<1>(own_entries(), wanted, use)
+                                                          : evaluate<5>(own_entries(), wanted, use);
   }
 
   template <int kAhead, class Wanted, class Use>
-  __device__ void evaluate(int32_t count, const Wanted& wanted, const Use& use) const {
+  __device__ void evaluate(IndexRange own, const Wanted& wanted, const Use& use) const {
+    constexpr int kStep = cuda::kWarpSize;
     const RowEdits& edits = EditMemory::get().edits;
     NGRAMOPS_NO_UNROLL
-    for (int32_t first = thread(); first < count; first += kAhead * threads()) {
+    for (int32_t first = own.begin; first < own.end; first += kAhead * kStep) {
       RowEdits::Entry entries[kAhead];
       float logits[kAhead];
       uint32_t taken = 0;
 #pragma unroll
       for (int i = 0; i < kAhead; ++i)
-        entries[i] = edits.entry(min_of(first + i * threads(), count - 1));
+        entries[i] = edits.entry(min_of(first + i * kStep, own.end - 1));
 #pragma unroll
       for (int i = 0; i < kAhead; ++i)
-        taken |= ((first + i * threads() < count) & wanted(entries[i])) << i;
+        taken |= ((first + i * kStep < own.end) & wanted(entries[i])) << i;
       if (taken == 0) continue;
 #pragma unroll
       for (int i = 0; i < kAhead; ++i)
@@ -207,7 +221,7 @@ struct EditedRow : ContiguousRow<T> {
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) {
         if (taken >> i & 1)
-          use(edits.value(first + i * threads(), entries[i], logits[i]),
+          use(edits.value(first + i * kStep, entries[i], logits[i]),
               entries[i].count.token + begin);
       }
     }

@@ -29,6 +29,7 @@ struct StepPlan : WithOdds<Args> {
 struct StepMemory {
   SlotRecord record;
   int64_t slot, mask_row, output_row;
+  TokenText fed;
 
   __device__ static StepMemory& get() {
     NGRAMOPS_SHARED(StepMemory, memory);
@@ -60,6 +61,9 @@ __device__ void prefetch_lists(const SamplerView& view) {
       reinterpret_cast<char*>(lists.context_tokens) - reinterpret_cast<char*>(lists.biased);
   prefetch_share(view.list(memory.slot), 8 * round_up(record.progress.counted, 2));
   prefetch_share(lists.biased, min_of(bytes, +kMostBytes));
+  if (record.request.has_dry && cluster_size() == 1)
+    prefetch_share(view.history(memory.slot),
+                   min_of<int64_t>(4 * record.progress.length, +kMostBytes));
 }
 
 /// Different warps each make one part of what the first pass needs. A barrier must follow.
@@ -97,18 +101,19 @@ __device__ bool needs_one_pass(const SamplerStepArgs& args) {
 
 /// It copies the view, because each load through a reference to a kernel's parameters is slow.
 __device__ __noinline__ Recorded record_in_full(const SamplerView& given) {
-  const StepMemory& memory = StepMemory::get();
+  StepMemory& memory = StepMemory::get();
   const SamplerView view = given;
-  return record_token<BlockTeam>(view, memory.slot, memory.record, SampleMemory::get().drawn.token);
+  return record_token<BlockTeam>(view, memory.slot, memory.record, SampleMemory::get().drawn.token,
+                                 memory.fed);
 }
 
 /// For the first block. The rarer work is apart, or its spills would slow every request.
 __device__ __forceinline__ void commit(const SamplerStepArgs& args) {
-  const StepMemory& memory = StepMemory::get();
+  StepMemory& memory = StepMemory::get();
   const int32_t& token = SampleMemory::get().drawn.token;
   const Recorded recorded =
       memory.record.is_simple()
-          ? record_token<BlockTeam, true>(args.view, memory.slot, memory.record, token)
+          ? record_token<BlockTeam, true>(args.view, memory.slot, memory.record, token, memory.fed)
           : record_in_full(args.view);
   args.store_step<BlockTeam>(memory.output_row, memory.record, token, recorded);
 }
@@ -209,7 +214,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
 
   __device__ __noinline__ static void resume(const Launch& launch) {
     Passes::restart(launch, [] {});
-    Passes::run_apart(/*has_maxima=*/true);
+    Passes::resume();
   }
 
   /// A rank in the edited row needs no pass of its own.

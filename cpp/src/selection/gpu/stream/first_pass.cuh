@@ -28,7 +28,7 @@ class FirstPass {
     ChunkT sample{};
     cuda::pdl_wait_and_trigger();
     if (guesses) sample = slice.row.template load<1>(middle);
-    const auto first = slice.load_step(0, rider);
+    auto first = slice.load_step(0, rider);
 
     meanwhile();
     Binning binning = Binning::around(0, plan.factor, true);
@@ -47,24 +47,37 @@ class FirstPass {
       memory().may_carry = max_logits > OverflowCheck::kMinToOverflow;
     }
     const bool probabilities = Source::kTagged || plan.probabilities;
-    const Value top = Slice::end_scan(
-        !bins_row ? slice.template scan<kOneBlockPerSm>(first, rider, [](const ChunkT&, bool) {})
-        : probabilities
-            ? scan_and_add<kOneBlockPerSm, ScoreKind::kProbabilities>(slice, first, rider, binning)
-            : scan_and_add<kOneBlockPerSm, ScoreKind::kLogits>(slice, first, rider, binning));
-    return with_edits(top, binning);
+    typename Slice::Scanned scanned;
+    // A loop for each kind of score: one loop with a branch in it spills registers.
+    const auto stream = [&](int begin, int end) {
+      const auto each = [&](const auto& body) {
+        slice.template scan<kOneBlockPerSm>(begin, end, first, scanned, rider, body);
+      };
+      if (!bins_row)
+        each([](const ChunkT&, bool) {});
+      else if (!Source::kEdited && probabilities)
+        each(Adder<ScoreKind::kProbabilities, kOneBlockPerSm>{binning});
+      else
+        each(Adder<ScoreKind::kLogits, kOneBlockPerSm>{binning});
+    };
+    if constexpr (Source::kEdited) {
+      NGRAMOPS_NO_UNROLL
+      for (int begin = 0, end = steps_before_edits(slice);; first = slice.load_step(begin, rider)) {
+        stream(begin, end);
+        if (begin == 0) scan_edits(binning);
+        if (end == slice.steps()) return max_or_nan(Slice::end_scan(scanned), Source::best_edit());
+        begin = end, end = slice.steps();
+      }
+    } else {
+      stream(0, slice.steps());
+      return Slice::end_scan(scanned);
+    }
   }
 
-  /// The end of `scan`, from the maximum of this thread's chunks.
-  __device__ static Value with_edits(Value top, const Binning& binning) {
-    if constexpr (Source::kEdited) {
-      return max_or_nan(top, Slice().row.scan_edits([&](float value) {
-        if (binning.factor != 0)
-          histogram().add(binning.bin_of<ScoreKind::kLogits>(value, cuda::lane_id()));
-      }));
-    } else {
-      return top;
-    }
+  /// In place of `scan`, for a plan with no histogram, if the chunks have their maxima.
+  __device__ static Value scan_edits_alone() {
+    scan_edits({});
+    return max_or_nan(Slice().maximum(), Source::best_edit());
   }
 
   template <class Use, class OnHistogram>
@@ -127,12 +140,12 @@ class FirstPass {
   /// After `reduce`, whose cluster barrier empties L1. The warps that wait read back the chunks
   /// of a short slice that a search is likeliest to need.
   __device__ static void warm_cache() {
-    constexpr int kMaxSteps = 3, kNearOctaves = 11;
+    constexpr int kNearOctaves = 11;
     static_assert(cuda::kPortable ||
-                  kMaxSteps * sizeof(typename Source::Stored) <= kMaxMaximaBytes);
+                  kMaxShortSteps * sizeof(typename Source::Stored) <= kMaxMaximaBytes);
     const Slice slice;
     const Binning& binning = memory().guessed_binning;
-    const bool pays = (cuda::cluster_size() > 1) & (slice.max_steps() <= kMaxSteps);
+    const bool pays = (cuda::cluster_size() > 1) & (slice.max_steps() <= kMaxShortSteps);
     if (is_reducing_warp() | (binning.factor == 0) | !pays) return;
     const float best = to_float(value_of_key<Value>(memory().report.best_key));
     slice.read_again(binning.probabilities() ? best / (1 << kNearOctaves)
@@ -142,6 +155,7 @@ class FirstPass {
  private:
   using OverflowCheck = ClusterHistogram::OverflowCheck;
 
+  static constexpr int kMaxShortSteps = 3;
   static constexpr uint32_t kLastKey = 2 * (kSignBit<Value> - 1) + 1;
 
   __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
@@ -150,14 +164,28 @@ class FirstPass {
   /// The last warps have the least of the row.
   __device__ static bool is_reducing_warp() { return cuda::warp_id() >= kSelectWarps - 2; }
 
-  /// A loop for each kind of score: one loop with a branch in it spills registers.
-  template <bool kOneBlockPerSm, ScoreKind kKind, class Loaded, class Rider>
-  __device__ static auto scan_and_add(const Slice& slice, const Loaded& first, Rider& rider,
-                                      const Binning& binning) {
-    return slice.template scan<kOneBlockPerSm>(
-        first, rider, [&](const ChunkT& chunk, bool all_equal) {
-          histogram().template add<kKind, kOneBlockPerSm>(chunk, all_equal, binning);
-        });
+  template <ScoreKind kKind, bool kOneBlockPerSm>
+  struct Adder {
+    const Binning& binning;
+
+    __device__ void operator()(const ChunkT& chunk, bool all_equal) const {
+      histogram().template add<kKind, kOneBlockPerSm>(chunk, all_equal, binning);
+    }
+  };
+
+  /// In a long slice, each warp evaluates its edits as the pass goes by their logits, which are
+  /// then in L2, while the other warps keep the memory busy.
+  __device__ static int steps_before_edits(const Slice& slice) {
+    const bool pauses = (slice.max_steps() > kMaxShortSteps) & (Source::edit_count() > 0);
+    return pauses ? min_of(slice.step_of(slice.row.edits_start()) + 1, slice.steps())
+                  : slice.steps();
+  }
+
+  __device__ static void scan_edits(const Binning& binning) {
+    Slice().row.scan_edits([&](float value) {
+      if (binning.factor != 0)
+        histogram().add(binning.bin_of<ScoreKind::kLogits>(value, cuda::lane_id()));
+    });
   }
 
   /// Finds a key that this block's share of a large top k reaches. Each thread stands for one or

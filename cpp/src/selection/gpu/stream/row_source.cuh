@@ -7,8 +7,9 @@
 // edit belongs to one thread of the cluster. Such a source has these members too:
 //
 //   edit_count(), own_edit_count()  of the row, and of this thread
-//   scan_edits(use)                 the first pass: `use(value)` for each of this thread's edits.
-//                                   It returns their maximum.
+//   edits_start()                   a position near which this warp's edits are likely to begin
+//   scan_edits(use)                 the first pass: `use(value)` for each of this thread's edits
+//   best_edit()                     after that: their maximum
 //   for_each_edit(least, sink)      later: `sink(value, position)` for those that reach `least`
 //   read_edits(sink)                at any time: `sink(value, token)` for all
 //   equal_edits(span, value)        for a warp: as `Chunk::equal`, for its chunks from there

@@ -64,6 +64,8 @@ class ThreadSlice {
   __device__ uint32_t max_steps() const { return (row.end >> stride_bits_) + 1; }
   __device__ uint32_t first_of(int step) const { return first_ + (step << stride_bits_); }
 
+  __device__ int step_of(uint32_t position) const { return position >> stride_bits_; }
+
   /// The maximum of at least that step's chunk.
   __device__ Stored chunk_max(int step) const {
     return chunk_maxima_[(step >> maxima_shift_) * kSelectThreads];
@@ -104,24 +106,23 @@ class ThreadSlice {
     return Loaded<std::decay_t<decltype(extra)>>{row.load(first_of(step)), extra};
   }
 
-  /// The first pass, from what the first step has loaded. Calls `body(chunk, all_equal)`, and its
-  /// result must go to `end_scan`. A block that is alone on its multiprocessor has too few warps to
+  /// The first pass over the steps from `begin`, which has been loaded, to `end`. Calls
+  /// `body(chunk, all_equal)`. A block that is alone on its multiprocessor has too few warps to
   /// hide its loads, and the registers to keep one ahead.
   template <bool kOneBlockPerSm, class Extra, class Rider, class Body>
-  __device__ Scanned scan(Loaded<Extra> next, Rider& rider, const Body& body) const {
-    Scanned scanned;
+  __device__ void scan(int begin, int end, Loaded<Extra> next, Scanned& scanned, Rider& rider,
+                       const Body& body) const {
     NGRAMOPS_NO_UNROLL
-    for (int step = 0; step < steps(); ++step) {
-      if (!kOneBlockPerSm && step > 0) next = load_step(step, rider);
+    for (int step = begin; step < end; ++step) {
+      if (!kOneBlockPerSm && step > begin) next = load_step(step, rider);
       const Loaded<Extra> now = next;
-      if (kOneBlockPerSm && step + 1 < steps()) {
+      if (kOneBlockPerSm && step + 1 < end) {
         next = load_step(step + 1, rider);
         if (step + 2 < steps()) row.prefetch(first_of(step + 2));
       }
       rider.use(now.chunk, now.extra, step);
       record(now.chunk, step, scanned, body);
     }
-    return scanned;
   }
 
   /// One step of `scan`.
@@ -141,7 +142,8 @@ class ThreadSlice {
     scanned.best = max_or_nan(scanned.best, top);
   }
 
-  /// Returns the maximum. It is apart so that several loops can share it, and hoist nothing.
+  /// Ends the first pass, and returns the maximum. It is apart so that several loops can share it,
+  /// and hoist nothing.
   __device__ static Value end_scan(Scanned scanned) {
     if constexpr (kFlagsTies) saved().mixed[threadIdx.x] = scanned.mixed;
     return Source::as_value(scanned.best);
