@@ -117,6 +117,19 @@ def test_each_route_of_top_k(rng, vocab, count, batches, dtype):
     compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
 
 
+@pytest.mark.parametrize("dtype", [*FLOATS[:2], pytest.param(FLOATS[2], marks=barriers)])
+def test_a_row_of_ties_with_a_few_others(rng, dtype):
+    """The top k are then those above the ties, and the first ties, unless another comes between."""
+    others = {"none": (0, 0), "3 above": (3, 1), "400 above": (400, 1), "NaN": (1, np.nan)}
+    pool = np.zeros((len(others) + 2, 9000), np.float32)
+    for row, (count, value) in zip(pool, others.values(), strict=False):
+        row[rng.choice(np.arange(100, 9000), count, replace=False)] = value
+    pool[-2, 5], pool[-1, :100] = -1, -1
+    cases = Cases(rng, 18, [*others, "an early one below", "the first ones below"], ["top_p"])
+    cases.filters["top_k"] = np.int32([1, 7, 100]).repeat(len(pool))
+    compare(logit_calls(cases), pool.astype(dtype), cases, (18,))
+
+
 def probability_calls(cases):
     arrays = {**cases.filters, "uniform": cases.uniform}
     return [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]
@@ -186,10 +199,14 @@ def test_probabilities_with_tags_in_a_cluster(rng, vocab, count, batches):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("count", "batches"),
-    [(70, (1,)), (210, (210,)), pytest.param(4200, (1, 3, 40, 4200), marks=heavy)],
+    [
+        pytest.param(14, (2,), marks=barriers),
+        (70, (1,)),
+        pytest.param(210, (210,), marks=barriers),
+        pytest.param(4200, (1, 3, 40, 4200), marks=heavy),
+    ],
     ids=str,
 )
-@barriers
 def test_a_token_after_top_p_alone(rng, count, batches, dtype):
     """It has a route of its own, which draws before it cuts more often in a small batch."""
     names, logits = rows_with_awkward_bins()

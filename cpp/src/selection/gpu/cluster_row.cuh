@@ -44,10 +44,12 @@ class ClusterRow : public FirstPass<Source> {
     if (cuda::warp_id() == 0) memory().groups.template find_bound<Value>(top_k);
     __syncthreads();
     const GroupMaxima::Bound bound = memory().groups.bound();
-    if (bound.crowded) return {};
-    const float least = bound.least<Value>();
+    float least = bound.least<Value>();
     const Slice slice;
     ShortList& list = memory().search.short_list();
+    if (bound.crowded) [[unlikely]] {
+      if (!list.add_leading_ties(slice, top_k, least)) return {};
+    }
     list.queue_chunks(slice, least, to_float(top));
     slice.for_each_edit(least,
                         [&](Value value, uint32_t at) { list.add(slice.codec.encode(value, at)); });
