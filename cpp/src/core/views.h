@@ -35,6 +35,18 @@ struct Ints {
     return (is_array() ? 0 : first + at) | wide | int64_t{sign} << 32 | word | byte;
   }
 
+  // The same in a few instructions, for an array that must hold int32 or int64, or bytes.
+
+  NGRAMOPS_HOST_DEVICE int64_t index(int64_t i) const {
+    const bool is_wide = kind == Kind::kInt64;
+    const int64_t wide = is_wide ? static_cast<const int64_t*>(data)[i * stride] : 0;
+    const int32_t word = is_wide ? 0 : static_cast<const int32_t*>(data)[i * stride];
+    return wide | word;
+  }
+  NGRAMOPS_HOST_DEVICE uint8_t byte(int64_t i) const {
+    return static_cast<const uint8_t*>(data)[i * stride];
+  }
+
   NGRAMOPS_HOST_DEVICE void set(int64_t i, int64_t value) const {
     const int64_t at = i * stride;
     if (kind == Kind::kInt32) static_cast<int32_t*>(data)[at] = static_cast<int32_t>(value);

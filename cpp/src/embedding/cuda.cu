@@ -201,9 +201,12 @@ void run_cuda(const NgramArgs& args, Stream stream) {
   // Every block scans the counts before its own tokens, so the grid does not grow with them.
   const int most = args.gathers && !args.table.converts ? kResidentBlocks : 2;
   const int resident = args.requests.ragged ? (args.gathers ? 2 : 1) : most;
+  // Blocks with long runs of tokens gain a few percent if there are twice as many.
+  const int64_t blocks = device_facts(stream).multiprocessors * resident;
+  const bool doubles =
+      !args.requests.ragged && args.requests.total / blocks >= (args.gathers ? 12 : 96);
   const TokenGrid grid = plan_token_grid(
-      args.requests.total, device_facts(stream).multiprocessors * resident,
-      kThreads / work_per_token,
+      args.requests.total, blocks << doubles, kThreads / work_per_token,
       args.gathers ? min_of(kMaxMoves / columns, int{kMaxTileTokens}) : kMaxTileTokens);
   Arena arena(nullptr, 16);
   static_cast<void>(SharedTables(arena, args, grid.tile));

@@ -50,7 +50,7 @@ struct SampleArgs {
     if (steps) {
       const int64_t slot = job.step.slot = step.slots[b];
       if (!step.state.has(slot)) return;
-      k = step.state.top_k[slot], given_p = step.state.top_p.get(slot);
+      k = step.state.top_k.index(slot), given_p = step.state.top_p.get(slot);
       job.step.column = step.state.next_column(slot);
     } else {
       // All are asked for before any is used, so that a GPU waits only once.

@@ -21,8 +21,8 @@ struct StateView {
   /// row, and kFull if that length has reached its `max_lengths`.
   NGRAMOPS_HOST_DEVICE int64_t next_column(int64_t slot) const {
     if (!has(slot)) return -1;
-    const int64_t length = lengths[slot], flags = finished[slot] | skip[slot];
-    const int64_t column = length < max_lengths[slot] ? length : kFull;
+    const int64_t length = lengths.index(slot), flags = finished.byte(slot) | skip.byte(slot);
+    const int64_t column = length < max_lengths.index(slot) ? length : kFull;
     return ((flags == 0) & (length >= 0) & (length < tokens.width)) ? column : -1;
   }
 
@@ -63,9 +63,9 @@ struct StateView {
   };
 
   NGRAMOPS_HOST_DEVICE Snapshot snapshot(int64_t slot) const {
-    return {min_of(max_lengths[slot], tokens.width),
+    return {min_of(max_lengths.index(slot), tokens.width),
             end_tokens.width > 0 ? end_tokens.ids(slot)[0] : -1,
-            reset_tokens[slot],
+            reset_tokens.index(slot),
             cum_log_probs.get(slot),
             initial_top_p.get(slot),
             from_float<float>(max_of(top_p.get(slot) * decay.get(slot), top_p_min.get(slot)))};
