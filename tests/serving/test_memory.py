@@ -15,10 +15,14 @@ def request(size, favourite):
 
 
 @pytest.mark.parametrize(
-    "adds",
-    [pytest.param(150, marks=pytest.mark.barriers), pytest.param(100_000, marks=pytest.mark.heavy)],
+    ("adds", "steps"),
+    [
+        (150, 150),
+        pytest.param(50, 2, marks=pytest.mark.barriers),
+        pytest.param(100_000, 150, marks=pytest.mark.heavy),
+    ],
 )
-def test_a_request_fits_whenever_the_free_bytes_suffice(device, rng, adds):
+def test_a_request_fits_whenever_the_free_bytes_suffice(device, rng, adds, steps):
     slots, pool = 16, 8192
     server = Server(device, slots, VOCAB, 4096, pool_bytes=pool)
     sampler, sizes = server.sampler, range(2, 120, 2)
@@ -38,7 +42,7 @@ def test_a_request_fits_whenever_the_free_bytes_suffice(device, rng, adds):
             sampler.remove(source)
             held[source], refused = 0, refused + 1
         assert sampler.pool_free == pool - 16 * held.sum()
-        if done % (adds // 150) == 0:
+        if done % (adds // steps) == 0:
             tokens = server.step(np.zeros((slots, VOCAB), np.float32)).tokens
             assert tokens.tolist() == np.where(held > 0, held // 2, -1).tolist()
     assert refused > adds / 10

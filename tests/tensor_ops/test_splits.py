@@ -30,7 +30,7 @@ def check_split(device, op, x, arguments, expected):
             assert part.dtype == x.dtype
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])
 @pytest.mark.parametrize("n", range(1, 21))
 def test_split_mod(device, rng, dtype, n):
     for shape in (n,), (2, 3, 37 * n), (5, 64 * n):
