@@ -16,7 +16,7 @@ class FirstPass {
 
  public:
   /// Waits for the prior kernel, and returns this thread's maximum. `meanwhile` runs while the
-  /// first loads are in flight. ThreadSlice describes the rider.
+  /// first loads are in flight. NoRider describes the rider.
   template <bool kOneBlockPerSm, class Meanwhile, class Rider = NoRider>
   __device__ static Value scan(const FirstPassPlan plan, const Meanwhile& meanwhile,
                                Rider&& rider = {}) {
