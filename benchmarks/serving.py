@@ -134,6 +134,23 @@ def step(bench: Bench, work: Workload, batch: int) -> Trial:
     return Trial(lambda x, mask: sampler.step(x, bitmask=mask), inputs, check, size, peers)
 
 
+def behind_projection(bench: Bench, work: Workload, batch: int) -> float:
+    """What a step adds to the output projection of Qwen3-0.6B, which leaves it logits in L2."""
+    trial, width = step(bench, work, batch), bench.size(1024, 8)
+    logits = torch.empty_like(trial.inputs[0][0])
+    weight = bench.normal(logits.shape[1], width, dtype=work.dtype).mul_(2 / width**0.5)
+    inputs = [
+        (bench.normal(len(logits), width, dtype=work.dtype), mask) for _, mask in trial.inputs
+    ]
+
+    def project(hidden: Tensor, mask: Tensor) -> Inputs:
+        return torch.mm(hidden, weight.T, out=logits), mask
+
+    trial.check(trial.run, project(*inputs[0]))
+    both = bench.time(lambda *each: trial.run(*project(*each)), inputs)
+    return both - bench.time(project, inputs)
+
+
 def apply_bitmask(bench: Bench, batch: int) -> Trial:
     inputs = [(x.clone(), random_bitmask(bench, x)) for x in data.rows(bench, "llm", batch)]
     size = 2 * inputs[0][0].nbytes + inputs[0][1].nbytes
@@ -204,6 +221,10 @@ def cases(bench: Bench) -> Iterator[Case]:
         ("edits top-p", Workload(top_k=0), (13, 26, 65, 235), (8, 17, 46, 155)),
     ):
         yield Case(f"Sampler.step {name}", BATCHES, partial(step, bench, work), must, goal)
+
+    for name, work in ("edits", edits), ("edits logprobs bitmask", full):
+        build = partial(behind_projection, bench, work)
+        yield Case(f"Sampler.step {name}, behind a projection", BATCHES[:3], build)
 
     @functools.cache
     def usual_time(work: Workload, batch: int) -> float:

@@ -86,9 +86,12 @@ class LlamaSampler {
     const History recent{.tokens = ConstTensorView(history_.data(), DType::kInt32, {1, length}),
                          .starts = window < 0 ? 0 : std::max<int64_t>(length - window, 0)};
     if (!given.logit_bias.empty()) bias_phrases(row(), *biases_, recent, 0, row());
-    apply_penalties(row(), recent,
-                    {given.repetition_penalty, given.presence_penalty, given.frequency_penalty},
-                    row());
+    if (given.repetition_penalty != 1 || given.presence_penalty != 0 ||
+        given.frequency_penalty != 0) {
+      apply_penalties(row(), recent,
+                      {given.repetition_penalty, given.presence_penalty, given.frequency_penalty},
+                      row());
+    }
     slots().sampler.fork(0, 1, seed_++);
     const Result drawn = step(1, 0);
     const llama_token token =
