@@ -47,6 +47,12 @@ NGRAMOPS_HOST_DEVICE T value_of_key(uint32_t key) {
   return from_bits<T>(key & kSignBit<T> ? key : key ^ (kSignBit<T> - 1));
 }
 
+/// A sum and a radix key, which a GPU reduces behind the same barriers.
+struct SumAndKey {
+  uint64_t sum;
+  uint32_t key;
+};
+
 /// Inclusive. By default empty.
 struct ValueRange {
   float low = kInfinity, high = -kInfinity;

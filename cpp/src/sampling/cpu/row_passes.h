@@ -22,7 +22,7 @@ struct CpuPasses {
   }
   SampleResult judge(const SampleResult& kept, const RowParams& params,
                      const Proposal& proposal) const {
-    return detail::judge(kept_tokens(kept, params), proposal);
+    return detail::judge(kept_tokens(kept, params), proposal, params.goal != Goal::kToken);
   }
 };
 

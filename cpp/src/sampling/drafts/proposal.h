@@ -58,9 +58,9 @@ struct DraftWeights {
               total += static_cast<int64_t>(given > 0 ? min_of(given * scale, 0x1p40f) : 0);
             });
       });
-      const float best =
-          value_of_key<float>(static_cast<uint32_t>(Values::min(key_or_nan(own_best))));
-      total = best < kInfinity ? Values::sum(total) : 0;
+      const SumAndKey all = Values::sum_and_least({total, key_or_nan(own_best)});
+      const float best = value_of_key<float>(all.key);
+      total = best < kInfinity ? all.sum : 0;
       if (rescaled || !(best < kInfinity) || best <= 0 || (best >= 0x1p-18f && best <= 1)) return;
       const int exponent = static_cast<int>(bit_cast<uint32_t>(best) >> 23) - 127;
       scale = bit_cast<float>(static_cast<uint32_t>(127 + min_of(39 - exponent, 126)) << 23);
@@ -97,22 +97,20 @@ struct Race {
   }
 };
 
-/// The draft or another token, with its value. It gives none if a plain draw must decide.
+/// The draft or another token. It gives none if a plain draw must decide.
 template <class Values>
-NGRAMOPS_TEAM SampleResult judge(const KeptTokens<Values>& kept, const Proposal& proposal) {
+NGRAMOPS_TEAM SampleResult judge(const KeptTokens<Values>& kept, const Proposal& proposal,
+                                 bool needs_value) {
   const DraftWeights q(kept.values, proposal.probs);
   if (q.total == 0 || !(q[proposal.token] > 0)) return {};
-  const auto shared_value = [](uint32_t own_key) {
-    return value_of_key<float>(static_cast<uint32_t>(Values::min(own_key)));
-  };
-  uint64_t weight = 0;
-  uint32_t draft_key = key_of(-kInfinity);
+  SumAndKey own{0, key_of(-kInfinity)};  // The kept weight, and the draft.
   kept.for_each([&](float value, uint32_t token) {
-    weight += kept.binning.weight(value);
-    if (token == static_cast<uint32_t>(proposal.token)) draft_key = key_of(value);
+    own.sum += kept.binning.weight(value);
+    if (token == static_cast<uint32_t>(proposal.token)) own.key = key_of(value);
   });
-  const double ratio = static_cast<double>(Values::sum(weight)) / static_cast<double>(q.total);
-  const float draft_value = shared_value(draft_key);
+  const SumAndKey all = Values::sum_and_least(own);
+  const double ratio = static_cast<double>(all.sum) / static_cast<double>(q.total);
+  const float draft_value = value_of_key<float>(all.key);
   const double coin = static_cast<double>(proposal.coin.units) * 0x1p-63;
   if (coin * q[proposal.token] * ratio <= static_cast<double>(kept.binning.weight(draft_value)))
     return {proposal.token, draft_value};
@@ -123,8 +121,9 @@ NGRAMOPS_TEAM SampleResult judge(const KeptTokens<Values>& kept, const Proposal&
     if (surplus >= 1) race.enter(token, static_cast<float>(surplus), value);
   });
   const uint64_t winner = Values::min(race.winner);
-  return {static_cast<int32_t>(winner),
-          shared_value(race.winner == winner ? key_of(race.value) : ~0u)};
+  const uint64_t key =
+      needs_value ? Values::min(race.winner == winner ? key_of(race.value) : ~0u) : 0;
+  return {static_cast<int32_t>(winner), value_of_key<float>(static_cast<uint32_t>(key))};
 }
 
 /// As `row.pass(params)`, whose tokens have the same distribution. `Row` has that member, which

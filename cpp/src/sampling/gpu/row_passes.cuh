@@ -105,7 +105,7 @@ struct ClusterPasses {
 
   __device__ static SampleResult judge(const SampleResult& kept, const RowParams& params,
                                        const Proposal& proposal) {
-    return detail::judge(kept_tokens(kept, params), proposal);
+    return detail::judge(kept_tokens(kept, params), proposal, params.goal != Goal::kToken);
   }
 
  private:

@@ -2,7 +2,7 @@
 // for a GPU, where all the cluster's threads make each call.
 #pragma once
 
-#include "core/portable.h"
+#include "selection/sort_keys.h"
 
 namespace ngramops::detail {
 
@@ -32,6 +32,7 @@ struct CpuValues {
   /// Over the threads.
   NGRAMOPS_HOST_DEVICE static uint64_t min(uint64_t own) { return own; }
   NGRAMOPS_HOST_DEVICE static uint64_t sum(uint64_t own) { return own; }
+  NGRAMOPS_HOST_DEVICE static SumAndKey sum_and_least(SumAndKey own) { return own; }
 };
 
 }  // namespace ngramops::detail

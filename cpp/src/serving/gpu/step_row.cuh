@@ -144,7 +144,8 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     if (outcome == Outcome::kListed) {
       TopKStep<T>::store_scores(launch.args.scores, memory.output_row, top);
     } else if (top >= 0 && drawn.token >= 0) {
-      read_row_to_score(launch);
+      // A rank in the edited row needs no pass of its own.
+      if (!launch.args.processed || top > 0) read_row_to_score(launch);
       store_scores(launch.args);
     }
     // The commit must wait until no block reads the slot, which TopKStep has seen to.
@@ -217,11 +218,9 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     Passes::resume();
   }
 
-  /// A rank in the edited row needs no pass of its own.
   __device__ __noinline__ static void read_row_to_score(const Launch& launch) {
     const bool processed = launch.args.processed;
     const int top = StepMemory::get().record.request.logprobs;
-    if (processed && top == 0) return;
     Passes::restart(launch, [&] {
       if (!processed) edits() = {};
     });

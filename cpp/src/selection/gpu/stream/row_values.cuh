@@ -40,21 +40,30 @@ struct ClusterValues {
   }
 
   __device__ __noinline__ static uint64_t min(uint64_t own) {
-    return reduce(own, ~uint64_t{0}, [](uint64_t a, uint64_t b) { return min_of(a, b); });
+    return reduce(own, SelectionMemory::get().of_warps, ~uint64_t{0},
+                  [](uint64_t a, int step) { return min_of(a, cuda::shuffle_xor(a, step)); });
   }
 
   __device__ __noinline__ static uint64_t sum(uint64_t own) {
-    return reduce(own, 0, [](uint64_t a, uint64_t b) { return a + b; });
+    return reduce(own, SelectionMemory::get().of_warps, uint64_t{0},
+                  [](uint64_t a, int step) { return a + cuda::shuffle_xor(a, step); });
+  }
+
+  __device__ __noinline__ static SumAndKey sum_and_least(SumAndKey own) {
+    __shared__ SumAndKey of_warps[kSelectWarps + 1];
+    return reduce(own, of_warps, SumAndKey{0, ~0u}, [](SumAndKey a, int step) {
+      return SumAndKey{a.sum + cuda::shuffle_xor(a.sum, step),
+                       min_of(a.key, cuda::shuffle_xor(a.key, step))};
+    });
   }
 
  private:
-  template <class Combine>
-  __device__ static uint64_t reduce(uint64_t own, uint64_t neutral, const Combine& combine) {
+  /// `combine(own, step)` joins it with that of the lane whose number differs in that bit.
+  template <class T, class Combine>
+  __device__ static T reduce(T own, T* of_warps, T neutral, const Combine& combine) {
     const auto over_lanes = [&](int count) {
-      for (int step = count / 2; step > 0; step /= 2)
-        own = combine(own, cuda::shuffle_xor(own, step));
+      for (int step = count / 2; step > 0; step /= 2) own = combine(own, step);
     };
-    uint64_t* const of_warps = SelectionMemory::get().of_warps;
     over_lanes(cuda::kWarpSize);
     if (cuda::lane_id() == 0) of_warps[cuda::warp_id()] = own;
     __syncthreads();
