@@ -98,8 +98,6 @@ _described = describes(
 
 def _as_tokens(name: str, tokens: Any) -> Any:
     """What the binding reads: an array, or a list or a tuple of ints. It refuses anything else."""
-    if isinstance(tokens, list | tuple) and (not tokens or type(tokens[0]) is int):
-        return tokens
     as_is = isinstance(tokens, str | bytes) or hasattr(tokens, "__dlpack__")
     return (
         tokens
@@ -234,12 +232,16 @@ class Sampler:
                 f"Sampler.add: params must be SamplingParams, got {type(params).__name__}"
             )
         seed = self._framework.host_seed() if params.seed is None else params.seed
-        tokens = (
-            _as_tokens("prompt", prompt),
-            _as_tokens("output", () if output is None else output),
-        )
-        arguments = (self._handle, slot, *tokens, params.__dict__["_handle"], seed)
-        self._run("Sampler.add", _native.add_request, arguments, stream)
+        output = () if output is None else output
+
+        def add(*tokens: Any) -> None:
+            arguments = (self._handle, slot, *tokens, params.__dict__["_handle"], seed)
+            self._run("Sampler.add", _native.add_request, arguments, stream)
+
+        try:
+            add(prompt, output)
+        except TypeError:  # Only the binding is quick at finding a token that is no plain int.
+            add(_as_tokens("prompt", prompt), _as_tokens("output", output))
         return seed
 
     @_described

@@ -12,7 +12,7 @@ from ngramops._op import Arguments, Floats, Ints, Op, size_within, update_op
 
 
 class Finished(enum.IntFlag):
-    """The flags of `DecodeState.finished`. `STOP` and `SKIP` are for callers to set."""
+    """Why a request has finished. In a `DecodeState`, `STOP` and `SKIP` are for callers to set."""
 
     END = 1
     STOP = 2

@@ -202,7 +202,12 @@ def strided(ids):
 
 @pytest.mark.parametrize(
     "form",
-    [list, tuple, iter, np.array, torch.tensor, strided, lambda ids: list(torch.tensor(ids))],
+    [
+        *(list, tuple, iter, np.array, torch.tensor, strided),
+        lambda ids: list(torch.tensor(ids)),
+        lambda ids: [*ids[:-1], torch.tensor(ids[-1])],
+        lambda ids: [ids[0], *map(float, ids[1:])],
+    ],
 )
 def test_a_prompt_may_come_in_any_form(device, form):
     server = Server(device)
