@@ -80,6 +80,7 @@ class Engine:
         self.runner.sampler.add_request(self.requests.req_id_to_index[name], params)
         self.requests.apply_staged_writes()
         self.runner.sampler.apply_staged_writes()
+        self.history(name)  # It waits, as a step does. vLLM has only two buffers for staged writes.
 
     def history(self, name):
         slot = self.requests.req_id_to_index[name]

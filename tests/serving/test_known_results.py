@@ -54,6 +54,16 @@ def test_the_top_tokens_come_once_each(device, mode):
     np.testing.assert_allclose(step.top_log_probs, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("logit", [0, np.inf])
+def test_ties_rank_by_token_around_an_edit(device, logit):
+    server = Server(device, 8, 9000, logprobs_mode="processed")
+    for slot in range(8):
+        server.add(slot, [], logit_bias={8999: -1}, logprobs=2, seed=slot)
+    step = server.step(np.full((8, 9000), logit, np.float32))
+    assert step.tokens.max() > 1000 and (step.ranks == step.tokens + 1).all()
+    assert step.top_tokens[:, :2].tolist() == [[0, 1]] * 8
+
+
 def test_processed_scores_are_those_of_the_kept_tokens(device):
     server = Server(device, vocab=4, max_logprobs=3, logprobs_mode="processed")
     server.add(0, top_p=0.7, temperature=0.5, logit_bias={1: -np.inf}, logprobs=3, seed=0)

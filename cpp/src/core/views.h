@@ -47,6 +47,11 @@ struct Ints {
     return static_cast<const uint8_t*>(data)[i * stride];
   }
 
+  NGRAMOPS_HOST_DEVICE void prefetch_entry(int64_t i) const {
+    if (is_array())
+      prefetch(static_cast<char*>(data) + (i * stride << (static_cast<int>(kind) & 3)));
+  }
+
   NGRAMOPS_HOST_DEVICE void set(int64_t i, int64_t value) const {
     const int64_t at = i * stride;
     if (kind == Kind::kInt32) static_cast<int32_t*>(data)[at] = static_cast<int32_t>(value);
@@ -72,6 +77,10 @@ struct Floats {
     if (dtype == DType::kFloat16) return to_float(static_cast<const Float16*>(data)[at]);
     if (dtype == DType::kBFloat16) return to_float(static_cast<const BFloat16*>(data)[at]);
     return static_cast<float>(static_cast<const double*>(data)[at]);
+  }
+
+  NGRAMOPS_HOST_DEVICE void prefetch_entry(int64_t i) const {
+    if (is_array && dtype == DType::kFloat32) prefetch(static_cast<float*>(data) + i * stride);
   }
 
   /// For arrays that must be float32: those that ops write, and a state's.

@@ -190,8 +190,11 @@ struct BiasEndings {
     const auto suffixes = phrases.suffixes_of<Team>(phrases.groups[b], history);
     IndexRange* shared = scratch.take<IndexRange>(Team::size());
     uint32_t matches = 0;
-    phrases.for_each_successor<Team>(Successors::kEndings, suffixes, history, tile, shared,
-                                     [&](int32_t, int32_t) { ++matches; });
+    const auto count = [&](int32_t token, int32_t ending) {
+      ++matches;
+      prefetch(phrases.trie.values + ending), prefetch(tile.in + token * tile.item_bytes());
+    };
+    phrases.for_each_successor<Team>(Successors::kEndings, suffixes, history, tile, shared, count);
     matches = Team::sum(matches);
     if (matches == 0) return;
     const TokenAccumulator<Team> sums(scratch, matches, tile.size());

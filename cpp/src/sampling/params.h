@@ -38,6 +38,11 @@ struct FilterArgs {
     return temperature.is_array | top_p.is_array | min_p.is_array | top_k.is_array();
   }
 
+  NGRAMOPS_HOST_DEVICE void prefetch_row(int64_t b) const {
+    temperature.prefetch_entry(b), top_k.prefetch_entry(b);
+    top_p.prefetch_entry(b), min_p.prefetch_entry(b);
+  }
+
   NGRAMOPS_HOST_DEVICE void validate(int64_t b, Fault& fault) const {
     fault.require_real("temperature", b, temperature[b], 0, kMaxTemperature);
     fault.require_real("top_p", b, top_p[b], 0, 1);

@@ -82,7 +82,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
 
   // Parameters that are numbers are loaded while the prior kernel runs.
   const bool early = !args.params_in_arrays();
-  if (!early) pdl_wait_and_trigger();
+  if (!early) {
+    if (threadIdx.x == kWarpSize) args.filters.prefetch_row(b);
+    pdl_wait_and_trigger();
+  }
   // The last warp has the least of the row.
   const bool loads_params = threadIdx.x == kSelectThreads - 1;
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.

@@ -13,15 +13,22 @@ __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey las
   using ChunkT = Chunk<T>;
   T* const base = out - slice.row.begin;
   const bool aligned = misalignment(base) == 0;
+  const auto keeps_some = [&](int step) {
+    return keeps_any && step < slice.steps() &&
+           to_float(slice.chunk_max(step)) >= slice.codec.value(last);
+  };
+  ChunkT next{};  // It is loaded a step ahead.
   NGRAMOPS_NO_UNROLL
-  for (int step = 0; step < slice.steps(); ++step) {
+  for (int step = -1; step < slice.steps(); ++step) {
+    ChunkT chunk = next;
+    if (keeps_some(step + 1)) next = slice.row.load(slice.first_of(step + 1));
+    if (step < 0) continue;
     const uint32_t first = slice.first_of(step);
-    ChunkT chunk;
-#pragma unroll
-    for (uint32_t& word : chunk.words) word = faulty ? ~0u : ChunkT::kMasked;
-    if (keeps_any && to_float(slice.chunk_max(step)) >= slice.codec.value(last)) {
-      chunk = slice.row.load(first);
+    if (keeps_some(step)) {
       chunk.mask_after(first, slice.codec, last);
+    } else {
+#pragma unroll
+      for (uint32_t& word : chunk.words) word = faulty ? ~0u : ChunkT::kMasked;
     }
     const auto packs = bit_cast<Pack<Pack<T>, ChunkT::kPacks>>(chunk);
     if (aligned && slice.row.contains_chunk(first)) {

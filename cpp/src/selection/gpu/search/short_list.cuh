@@ -4,6 +4,8 @@
 // to search a chunk: the chunks are queued, and then each element gets a thread of its own.
 #pragma once
 
+#include <limits>
+
 #include "selection/gpu/search/candidate_list.cuh"
 #include "selection/gpu/stream/group_maxima.cuh"
 
@@ -64,13 +66,16 @@ class ShortList {
   __device__ void give_up() { atomicOr(&size_, 1u << 24); }
 
   /// For a row with too many ties, such as a server's padding of zeros. If it starts with `count`
-  /// equal elements that reach `least`, it adds them, raises `least` past them and returns true.
+  /// equal finite elements that reach `least`, it adds them, raises `least` past them and returns
+  /// true.
   template <class Slice>
   __device__ bool add_leading_ties(const Slice& slice, uint32_t count, float& least) {
     const uint32_t position = min_of(slice.row.begin + threadIdx.x, slice.row.end - 1);
     const auto first = slice.row.at(slice.row.begin), own = slice.row.at(position);
     const bool differs = threadIdx.x < count && to_float(own) != to_float(first);
-    if (__syncthreads_or(differs) || !(to_float(first) >= least)) return false;
+    if (__syncthreads_or(differs) ||
+        !ValueRange{least, std::numeric_limits<float>::max()}.contains(to_float(first)))
+      return false;
     if (threadIdx.x < count && cuda::cluster_rank() == 0) add(slice.codec.encode(own, position));
     least = to_float(value_of_key<typename Slice::Value>(key_of(first) - 1));
     return true;

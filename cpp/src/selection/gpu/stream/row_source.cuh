@@ -29,7 +29,7 @@ struct MemoryRow {
   static constexpr bool kTagged = kKeepsTags;  ///< The first pass keeps its ChunkTags.
   static constexpr bool kEdited = false;
   /// A thread notes which of its chunk maxima stand for equal values: up to this many, or none.
-  static constexpr int kTieFlags = 32;
+  static constexpr int kTieFlags = kKeepsTags ? 16 : 32;  // Tags need the room.
 
   const T* base;
   int64_t element_step;  ///< Any other than 1 is read an element at a time.
