@@ -7,7 +7,7 @@ namespace ngramops::detail {
 namespace {
 
 /// Chunks that keep nothing are written without being read again. A `faulty` row becomes NaN.
-template <class Source, class T>
+template <class Source, bool kOneBlockPerSm, class T>
 __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey last, T* out) {
   const ThreadSlice<Source> slice;
   using ChunkT = Chunk<T>;
@@ -17,14 +17,16 @@ __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey las
     return keeps_any && step < slice.steps() &&
            to_float(slice.chunk_max(step)) >= slice.codec.value(last);
   };
-  ChunkT next{};  // It is loaded a step ahead.
+  constexpr int kAhead = kOneBlockPerSm;  // It has the registers to load a step ahead.
+  ChunkT next{};
   NGRAMOPS_NO_UNROLL
-  for (int step = -1; step < slice.steps(); ++step) {
+  for (int step = -kAhead; step < slice.steps(); ++step) {
     ChunkT chunk = next;
-    if (keeps_some(step + 1)) next = slice.row.load(slice.first_of(step + 1));
+    if (kAhead && keeps_some(step + 1)) next = slice.row.load(slice.first_of(step + 1));
     if (step < 0) continue;
     const uint32_t first = slice.first_of(step);
     if (keeps_some(step)) {
+      if (!kAhead) chunk = slice.row.load(first);
       chunk.mask_after(first, slice.codec, last);
     } else {
 #pragma unroll
