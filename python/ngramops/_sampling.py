@@ -117,9 +117,8 @@ def sample(
     `u` is `uniform`, or else comes from Philox4x32-10. The result is `[batch]` of int32, with -1
     for a row that holds a NaN, or only -inf.
     """
-    filters = (temperature, top_k, top_p, min_p, top_n_sigma)
-    arguments = (logits, *filters, seed, offset, substream, uniform)
-    return call(_SAMPLE, arguments, out, stream)
+    given = logits, temperature, top_k, top_p, min_p, top_n_sigma, seed, offset, substream, uniform
+    return call(_SAMPLE, given, out, stream)
 
 
 @_described
