@@ -126,7 +126,8 @@ Sampler& read_sampler(Call& call) {
 
 Sampler create(Call& call) {
   const SamplerArrays arrays = read_arrays(call);
-  const auto& options = nb::cast<const SamplerOptions&>(call.take());
+  const nb::handle given = call.take();
+  const auto& options = nb::cast<const SamplerOptions&>(given);
   std::optional<Sampler> made;
   call.run([&](const Context& context) { made.emplace(options, arrays, context); });
   return std::move(*made);
