@@ -223,8 +223,8 @@ def cases(bench: Bench) -> Iterator[Case]:
         yield Case(f"Sampler.step {name}", BATCHES, partial(step, bench, work), must, goal)
 
     for name, work in ("edits", edits), ("edits logprobs bitmask", full):
-        build = partial(behind_projection, bench, work)
-        yield Case(f"Sampler.step {name}, behind a projection", BATCHES[:3], build)
+        added_time = partial(behind_projection, bench, work)
+        yield Case(f"Sampler.step {name}, behind a projection", BATCHES[:3], added_time)
 
     @functools.cache
     def usual_time(work: Workload, batch: int) -> float:
