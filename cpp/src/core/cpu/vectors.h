@@ -36,8 +36,18 @@ inline void store_vector(float* target, FloatVector vector) {
   __builtin_memcpy(target, &vector, sizeof vector);
 }
 
-/// `b` where either is NaN.
-inline FloatVector greater_of(FloatVector a, FloatVector b) { return a > b ? a : b; }
+/// `b` where either is NaN. Beside a constant, GCC makes two instructions of the plain form.
+inline FloatVector greater_of(FloatVector a, FloatVector b) {
+#if NGRAMOPS_SIMD_LEVEL == 2
+  return _mm512_maskz_max_ps(0xffff, a, b);
+#elif NGRAMOPS_SIMD_LEVEL == 1
+  return _mm256_max_ps(a, b);
+#elif defined(__x86_64__)
+  return _mm_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
 
 /// For estimates only: it rounds once or twice, by level.
 inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
@@ -54,15 +64,17 @@ inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
 
 // Comparisons that give one bit a lane.
 #if NGRAMOPS_SIMD_LEVEL == 2
+using LaneMask = uint32_t;
+inline uint32_t bits_of_mask(LaneMask mask) { return mask; }
 inline uint32_t lanes_not_below(FloatVector a, FloatVector b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_NLT_UQ);
 }
-inline uint32_t lanes_unordered(FloatVector a, FloatVector b) {
+inline LaneMask either_is_nan(FloatVector a, FloatVector b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q);
 }
 #else
-template <class Mask>
-uint32_t bits_of_mask(Mask mask) {
+using LaneMask = decltype(FloatVector{} < FloatVector{});
+inline uint32_t bits_of_mask(LaneMask mask) {
 #if NGRAMOPS_SIMD_LEVEL == 1
   return _mm256_movemask_ps(reinterpret_cast<__m256>(mask));
 #elif defined(__x86_64__)
@@ -73,9 +85,19 @@ uint32_t bits_of_mask(Mask mask) {
   return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
 #endif
 }
-inline uint32_t lanes_not_below(FloatVector a, FloatVector b) { return bits_of_mask(~(a < b)); }
-inline uint32_t lanes_unordered(FloatVector a, FloatVector b) {
-  return bits_of_mask((a != a) | (b != b));
+inline uint32_t lanes_not_below(FloatVector a, FloatVector b) {
+#if NGRAMOPS_SIMD_LEVEL == 1
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_NLT_UQ));
+#else
+  return bits_of_mask(~(a < b));
+#endif
+}
+inline LaneMask either_is_nan(FloatVector a, FloatVector b) {
+#if NGRAMOPS_SIMD_LEVEL == 1
+  return reinterpret_cast<LaneMask>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#else
+  return (a != a) | (b != b);
+#endif
 }
 #endif
 

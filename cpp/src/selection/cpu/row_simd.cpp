@@ -35,31 +35,34 @@ FloatVector rough_power(FloatVector x) {
 template <bool kSums>
 RowSummary summarize_as(const float* values, int64_t count, float origin, float factor,
                         float* maxima) {
-  using DoubleVector [[gnu::vector_size(2 * kVectorBytes)]] = double;
-  uint32_t unordered = 0;
+  LaneMask unordered{};
   FloatVector best = splat(-kInfinity);
-  DoubleVector powers{};
+  double powers[kLanes] = {};
   const auto power = [&](FloatVector x) {
     return rough_power(greater_of((x - origin) * factor, splat(-120)));
   };
   for_each_tile(values, count, [&](const float* tile, int64_t first) {
     prefetch_ahead(tile, kTileSize * sizeof(float));
-    for (int part = 0; part < kParts; ++part) {
-      FloatVector even = splat(-kInfinity), odd = even, sum{};
+    FloatVector tops[kParts], sum{};
+    for (FloatVector& top : tops) top = splat(-kInfinity);
 #pragma GCC unroll 8
-      for (int at = part * kLanes; at < kTileSize; at += 2 * kTileColumns) {
-        const FloatVector a = load_vector(tile + at), b = load_vector(tile + at + kTileColumns);
-        even = greater_of(a, even);
-        odd = greater_of(b, odd);
-        unordered |= lanes_unordered(a, b);
+    for (const float* rows = tile; rows < tile + kTileSize; rows += 2 * kTileColumns) {
+#pragma GCC unroll 4
+      for (int part = 0; part < kParts; ++part) {
+        const FloatVector a = load_vector(rows + part * kLanes);
+        const FloatVector b = load_vector(rows + part * kLanes + kTileColumns);
+        tops[part] = greater_of(b, greater_of(a, tops[part]));
+        unordered |= either_is_nan(a, b);
         if (kSums) sum += power(a) + power(b);
       }
-      store_vector(maxima + first / kTileColumns + part * kLanes, greater_of(even, odd));
-      best = greater_of(greater_of(even, odd), best);
-      if (kSums) powers += __builtin_convertvector(sum, DoubleVector);
     }
+    for (int part = 0; part < kParts; ++part) {
+      store_vector(maxima + first / kTileColumns + part * kLanes, tops[part]);
+      best = greater_of(tops[part], best);
+    }
+    for (int lane = 0; kSums && lane < kLanes; ++lane) powers[lane] += sum[lane];
   });
-  RowSummary summary{best[0], unordered != 0, 0};
+  RowSummary summary{best[0], bits_of_mask(unordered) != 0, 0};
   for (int lane = 0; lane < kLanes; ++lane) {
     summary.best = max_of(summary.best, best[lane]);
     summary.powers += powers[lane];
@@ -137,13 +140,29 @@ int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, con
                                          ValueRange range, uint32_t* positions) {
   const FloatVector low = splat(range.low), high = splat(range.high);
   int64_t found = 0;
+  const auto list = [&](uint64_t hits, int64_t first, int step) {
+    for (; hits != 0; hits &= hits - 1) {
+      const int64_t position = first + step * __builtin_ctzll(hits);
+      if (position < count) positions[found++] = static_cast<uint32_t>(position);
+    }
+  };
   for_each_tile(values, count, [&](const float* tile, int64_t first) {
     uint32_t columns = 0;
     for (int part = 0; part < kParts; ++part) {
       const FloatVector tops = load_vector(maxima + first / kTileColumns + part * kLanes);
-      columns |= lanes_not_below(tops, low);
+      columns |= lanes_not_below(tops, low) << part * kLanes;
     }
     if (columns == 0) return;
+    if ((columns & (columns - 1)) == 0) {  // The usual case for a few candidates.
+      const int column = __builtin_ctz(columns);
+      uint32_t hits = 0;
+#pragma GCC unroll 16
+      for (int row = 0; row < kTileSize / kTileColumns; ++row) {
+        const float x = tile[row * kTileColumns + column];
+        hits |= (uint32_t{!(x < range.low)} & !(range.high < x)) << row;
+      }
+      return list(hits, first + column, kTileColumns);
+    }
     for (int word = 0; word < kTileSize; word += 64) {
       uint64_t hits = 0;
 #pragma GCC unroll 16
@@ -151,10 +170,7 @@ int64_t SelectionKernels<Level>::collect(const float* values, int64_t count, con
         const FloatVector x = load_vector(tile + word + at);
         hits |= uint64_t{lanes_not_below(x, low) & lanes_not_below(high, x)} << at;
       }
-      for (; hits != 0; hits &= hits - 1) {
-        const int64_t position = first + word + __builtin_ctzll(hits);
-        if (position < count) positions[found++] = static_cast<uint32_t>(position);
-      }
+      list(hits, first + word, 1);
     }
   });
   return found;
