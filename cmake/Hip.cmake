@@ -1,6 +1,7 @@
 # Enables HIP in place of CUDA. The same .cu files are its kernels.
 set(NGRAMOPS_HAS_CUDA OFF)
 set(NGRAMOPS_PORTABLE ON)
+set(CMAKE_HIP_PLATFORM amd)  # hipconfig names NVIDIA on a machine that also has nvcc.
 enable_language(HIP)
 find_package(hip REQUIRED)
 find_package(rocprim REQUIRED)
