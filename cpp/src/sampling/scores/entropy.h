@@ -56,7 +56,7 @@ class EntropySum {
     const uint32_t count = sum / each;
     const bool certain = alike | (uint64_t{count} * Binning::kMaxLogitMantissa <
                                   mantissas + Binning::kMaxLogitMantissa);
-    return certain & (sum == mantissas) ? static_cast<int32_t>(count) : -1;
+    return (certain & (sum == mantissas)) ? static_cast<int32_t>(count) : -1;
   }
 
   /// The terms of all of one bin's tokens.
