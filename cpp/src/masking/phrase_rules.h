@@ -94,7 +94,9 @@ struct FillSuccessors {
   float fill;
 
   LaunchHints launch_hints(int64_t, int64_t) const {
-    return {128, kMaxTile, phrases.trie.fan_out / 4, phrases.trie.depth};
+    const TrieView& trie = phrases.trie;
+    const int32_t most = kind == Successors::kChildren ? trie.fan_out : trie.endings_at_once;
+    return {128, kMaxTile, most / 4, trie.depth};
   }
 
   template <class Team>
@@ -174,13 +176,13 @@ struct BiasEndings {
   PhraseRows phrases;
 
   LaunchHints launch_hints(int64_t, int64_t) const {
-    return {256, kMaxTile, phrases.trie.fan_out, phrases.trie.depth};
+    return {256, kMaxTile, phrases.trie.endings_at_once, phrases.trie.depth};
   }
 
   template <class Team>
   void reserve_scratch(Arena& scratch, int threads, int32_t tile_size, int64_t) const {
     scratch.take<IndexRange>(threads);
-    static_cast<void>(TokenAccumulator<Team>(scratch, phrases.trie.ending_count, tile_size));
+    static_cast<void>(TokenAccumulator<Team>(scratch, phrases.trie.endings_at_once, tile_size));
   }
 
   template <class Team>

@@ -54,13 +54,17 @@ class TrieBuilder {
     root_count = static_cast<int32_t>(nodes.size());
     for (size_t parent = 0; parent < nodes.size(); ++depth) {
       open_level();
+      int32_t most_endings = 0;
       for (const int32_t size : std::exchange(run_sizes_, {})) {
         nodes[parent].first_child = static_cast<int32_t>(nodes.size());
         nodes[parent].first_ending = static_cast<int32_t>(endings.size());
         split({read_, read_ + size});
+        most_endings = std::max(most_endings,
+                                static_cast<int32_t>(endings.size()) - nodes[parent].first_ending);
         fan_out =
             std::max(fan_out, static_cast<int32_t>(nodes.size()) - nodes[parent++].first_child);
       }
+      endings_at_once += most_endings;
     }
     depth = std::max(depth - 1, 0);
     nodes.push_back({-1, static_cast<int32_t>(nodes.size()), static_cast<int32_t>(endings.size())});
@@ -69,7 +73,7 @@ class TrieBuilder {
   std::deque<TrieNode> nodes;  // Grows without copying.
   std::vector<TrieEnding> endings;
   std::vector<float> values;
-  int32_t root_count = 0, depth = 0, fan_out = 0;
+  int32_t root_count = 0, depth = 0, fan_out = 0, endings_at_once = 0;
 
  private:
   struct Cursor {
@@ -157,6 +161,7 @@ TrieTables::TrieTables(const TokenTrie::Phrases& phrases, bool with_links)
            .root_count = roots,
            .depth = built.depth,
            .fan_out = built.fan_out,
+           .endings_at_once = built.endings_at_once,
            .has_values = phrases.values.has_value(),
            .has_links = with_links || built.depth > kLongestDirectWalk,
            .dense_groups = roots == 0 || built.nodes[roots - 1].token == roots - 1};

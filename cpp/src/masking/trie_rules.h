@@ -79,8 +79,9 @@ struct TrieView {
   int32_t node_count = 0;
   int32_t ending_count = 0;
   int32_t root_count = 0;
-  int32_t depth = 0;    ///< The longest phrase.
-  int32_t fan_out = 0;  ///< The most children of one node.
+  int32_t depth = 0;            ///< The longest phrase.
+  int32_t fan_out = 0;          ///< The most children of one node.
+  int32_t endings_at_once = 0;  ///< No history's suffixes lead to more endings.
   bool has_values = false, has_links = false;
   bool dense_groups = true;  ///< The groups are 0..root_count-1.
 
