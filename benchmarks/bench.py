@@ -15,6 +15,8 @@ REPLAYS = 9
 WARM_REPLAYS = 2
 SLOW_CALL_US = 3000
 """Beside a call this long, a launch costs nothing, so three eager calls time it."""
+SCRUB_SECONDS = 0.2
+"""For a while after memory is freed, the card is slower. The driver probably clears it."""
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class Bench:
         self._random = {"generator": self._generator, "device": device}
         self._shared: dict[object, Any] = {}
         self._graph: Any = None
+        self._frees = 0
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
 
@@ -107,6 +110,11 @@ class Bench:
             outputs = [run(*each) for each in inputs]  # Kept, so that no two calls share one.
         finally:
             graph.capture_end()
+        frees = torch.cuda.memory_stats()["num_device_free"]
+        if frees != self._frees:
+            self._frees = frees
+            torch.cuda.synchronize()
+            time.sleep(SCRUB_SECONDS)
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(self._replays + 1)]
         marks[0].record()
         for mark in marks[1:]:

@@ -6,7 +6,7 @@ that call once, with no code for single ops.
 
 from typing import Any
 
-from ngramops._arrays import FRAMEWORKS, JAX, TORCH, Stream, framework_of, imported
+from ngramops._arrays import DTYPE_NAMES, FRAMEWORKS, JAX, TORCH, Stream, framework_of, imported
 from ngramops._op import Arguments, Op, run
 from ngramops._settings import value_checks
 
@@ -31,8 +31,9 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
     if framework is TORCH and stream is None and op.has_one_array and seeded:
         made = 0
         if out is None:
-            ((shape, dtype),) = op.describe(arguments)
-            out, made = TORCH.empty(like, shape, dtype, None), 1
+            ((shape, dtype),) = op.outputs(*arguments)
+            dtype = getattr(torch, dtype if dtype in DTYPE_NAMES else "float32")
+            out, made = like.new_empty(size=shape, dtype=dtype), 1
         op.kernel(arguments + (out,), made, None, None, value_checks.get())  # noqa: RUF005
         return out
     if framework is JAX:

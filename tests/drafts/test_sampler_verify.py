@@ -44,6 +44,18 @@ def test_each_row_sees_the_drafts_before_it(device, settings, drafts, wanted):
     assert verify(server, favouring(*drafts, 1), [drafts]).tokens.tolist() == [wanted]
 
 
+@pytest.mark.barriers
+@pytest.mark.parametrize("n", [3, 20])
+@pytest.mark.parametrize("top_k", [0, 2])
+def test_a_penalty_counts_every_draft_before_its_row(device, n, top_k):
+    """Token 5 leads by 0.5, and falls behind once it has been drawn n times."""
+    server = Server(device, vocab=10)
+    server.add(0, temperature=1e-4, top_k=top_k, frequency_penalty=0.5 / (n - 0.5))
+    steps = verify(server, favouring(*[5] * (n + 2)), [[5] * (n + 1)])
+    assert steps.tokens.tolist() == [[5] * n + [0, -1]]
+    assert server.history(0) == [5] * n + [0]
+
+
 def test_a_path_ends_at_max_len_and_at_a_nan(device):
     server, logits = Server(device, 2, 10, 4), np.tile(favouring(1, 1, 1, 1), (2, 1, 1))
     server.add(0, [3, 3], temperature=0)

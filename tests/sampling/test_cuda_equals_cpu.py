@@ -31,11 +31,16 @@ GRID = [
     pytest.param(1025, 300, (300,), marks=barriers),
     pytest.param(9000, 100, (100,), marks=barriers),
     (33001, 16, (16,)),
-    pytest.param(50257, 23, (23,), marks=barriers),
     *(pytest.param(vocab, 600, BATCHES, marks=heavy) for vocab in (1, 31, 1025, 9000)),
     pytest.param(50257, 600, BATCHES, marks=heavy),
     pytest.param(151936, 300, BATCHES, marks=heavy),
 ]
+
+
+def barriers_in(marked):
+    """Every float type, of which racecheck takes one. It is slow on clusters."""
+    cases = [pytest.param(dtype, marks=[barriers] * (dtype is marked)) for dtype in FLOATS]
+    return pytest.mark.parametrize("dtype", cases)
 
 
 def as_tuple(result):
@@ -96,10 +101,16 @@ def test_logits(rng, vocab, count, batches, dtype):
     compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
 
 
+@barriers_in(FLOATS[2])
+def test_logits_in_a_cluster(rng, dtype):
+    cases = Cases(rng, 23)
+    compare(logit_calls(cases), logit_rows(50257, dtype), cases, (23,))
+
+
 TOP_K_AT_EACH_LIMIT = np.int32([1, 2, 7, 50, 100, 101, 256, 257, 768, 769, 3000])
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS[:2], pytest.param(FLOATS[2], marks=barriers)])
+@barriers_in(FLOATS[2])
 @pytest.mark.parametrize(
     ("vocab", "count", "batches"),
     [
@@ -117,7 +128,7 @@ def test_each_route_of_top_k(rng, vocab, count, batches, dtype):
     compare(logit_calls(cases), logit_rows(vocab, dtype), cases, batches)
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS[:2], pytest.param(FLOATS[2], marks=barriers)])
+@barriers_in(FLOATS[2])
 def test_a_row_of_ties_with_a_few_others(rng, dtype):
     """The top k are then those above the ties, and the first ties, unless another comes between."""
     others = {"none": (0, 0), "3 above": (3, 1), "400 above": (400, 1), "NaN": (1, np.nan)}
@@ -165,6 +176,11 @@ def test_exactly_the_rows_that_the_cpu_refuses_have_no_token(vocab, copies, dtyp
 @pytest.mark.parametrize(("vocab", "count", "batches"), GRID, ids=str)
 def test_probabilities(rng, vocab, count, batches, dtype):
     compare_probabilities(rng, vocab, count, batches, dtype)
+
+
+@barriers_in(FLOATS[0])
+def test_probabilities_in_a_cluster(rng, dtype):
+    compare_probabilities(rng, 50257, 23, (23,), dtype)
 
 
 @pytest.mark.parametrize(
@@ -237,11 +253,10 @@ def test_the_cut_may_move_the_draw_to_a_later_bin(rng, cut_bin):
     compare(probability_calls(cases), pool, cases, (8,))
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@barriers_in(FLOATS[2])
 @pytest.mark.parametrize(
     ("count", "batches"), [(42, (42,)), pytest.param(2100, (1, 40, 2100), marks=heavy)], ids=str
 )
-@barriers
 def test_a_limit_trims_the_histogram(rng, count, batches, dtype):
     """Min-p, or top-k with log-probabilities, ends within a bin or between two."""
     names, logits = rows_with_awkward_bins()

@@ -99,12 +99,11 @@ def test_tensorrt_llms_results(device, golden, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("boundary", ["keep", "clip"])
+@pytest.mark.parametrize("boundary", [pytest.param("keep", marks=pytest.mark.barriers), "clip"])
 @pytest.mark.parametrize(
     ("dtype", "integers", "seeds"),
     list(zip(FLOATS, [np.int32, np.int64, np.int32], ["one", "one", "each"], strict=True)),
 )
-@pytest.mark.barriers
 def test_steps_follow_the_oracle(device, rng, method, boundary, dtype, integers, seeds):
     mirror = Mirror(device, busy_state(rng, integers))
     for _ in range(8):

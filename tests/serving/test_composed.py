@@ -137,3 +137,35 @@ def test_verify_is_one_step_after_another(device, slots, vocab, n, steps, mode):
 
     traffic.speculate(steps, peaked, n)
     assert traffic.accepted > slots * steps / 10
+
+
+@pytest.mark.selection
+@pytest.mark.parametrize(
+    ("slots", "vocab", "n", "steps", "mode"),
+    [
+        (4, 40, 7, 40, "raw"),
+        (1, 300, 24, 30, "processed"),
+        pytest.param(5, 9000, 3, 3, "raw", marks=pytest.mark.barriers),
+        pytest.param(8, 200, 3, 150, "raw", marks=pytest.mark.heavy),
+        pytest.param(5, 151_936, 5, 25, "raw", marks=pytest.mark.heavy),
+    ],
+)
+def test_verify_of_a_small_batch(device, slots, vocab, n, steps, mode):
+    """A GPU samples all its rows at once, and must then penalise the drafts before each."""
+    traffic = Traffic(device, slots, vocab, 200, seed=n, mode=mode)
+    usual = dict(top_n_sigma=0, xtc_probability=0, filter_order=None, dry_multiplier=0)
+    usual |= dict(temperature=0.7, repetition_penalty=1.05, presence_penalty=0.2)
+    usual |= dict(allowed_token_ids=None, max_tokens=None, no_repeat_ngram_size=0)
+    for i in range(len(traffic.catalog) * 3 // 4):
+        own = dict(top_k=[1, 2, 50, 100, 0][i % 5], frequency_penalty=[0.3, 0.01, -0.1, 0][i % 4])
+        traffic.catalog[i] = dataclasses.replace(traffic.catalog[i], **usual, **own)
+    traffic.oracle = ComposedSampler(slots, vocab, 200, traffic.catalog, traffic.options)
+
+    def close_calls():
+        rows = traffic.rng.normal(size=(16, vocab))
+        rows[:, traffic.common[:3]] += 9
+        rows[::2, traffic.common[0]] += 3
+        return rows.astype(np.float32).astype(FLOATS[n % 3 - 1])
+
+    traffic.speculate(steps, close_calls, n)
+    assert traffic.accepted > slots * steps / 10

@@ -41,34 +41,4 @@ NGRAMOPS_HOST_DEVICE const Controls& controls_of(const SamplerView& view, const 
   return *reinterpret_cast<const Controls*>(view.lists_of(request).controls);
 }
 
-NGRAMOPS_HOST_DEVICE VocabularyView vocabulary_of(const SamplerView& view,
-                                                  const Controls& controls) {
-  VocabularyView vocabulary{.size = controls.vocabulary_size};
-  Arena arena(view.pool + view.vocabulary_offset, kTrieAlignment);
-  vocabulary.lay_out(arena, 0);
-  return vocabulary;
-}
-
-NGRAMOPS_HOST_DEVICE StringView stop_strings_of(const SamplerView& view, const Controls& controls) {
-  return StringView::in_block(ControlLists(&controls, controls).stops,
-                              vocabulary_of(view, controls));
-}
-
-NGRAMOPS_HOST_DEVICE StringView banned_strings_of(const SamplerView& view,
-                                                  const Controls& controls) {
-  return StringView::in_block(view.pool + view.string_offsets[controls.banned_block],
-                              vocabulary_of(view, controls));
-}
-
-/// For DRY.
-NGRAMOPS_HOST_DEVICE bool is_breaker(const SamplerView& view, const Controls& controls,
-                                     int32_t token) {
-  const VocabularyView vocabulary = vocabulary_of(view, controls);
-  if (!view.has_token(token) || vocabulary.piece(token).size() == 0) return true;
-  if (controls.breaker_bytes == 0) return false;
-  const char* const block = ControlLists(&controls, controls).breakers;
-  int32_t node = 0;
-  return StringView::in_block(block, vocabulary).feed(node, token).string >= 0;
-}
-
 }  // namespace ngramops::detail

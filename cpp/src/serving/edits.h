@@ -3,7 +3,7 @@
 
 #include "masking/bitmask.h"
 #include "masking/penalty.h"
-#include "serving/slot.h"
+#include "serving/slot_view.h"
 
 namespace ngramops::detail {
 
@@ -23,18 +23,17 @@ struct RowEdits {
     const auto plane = [&](const uint32_t* words, bool any) {
       return TokenBits{words, static_cast<uint32_t>(any ? view.plane_words : 0)};
     };
-    return {
-        .hidden = plane(view.hidden(slot), record.has_bans() | (record.listed() > 0)),
-        .banned = plane(view.banned(slot), record.has_bans()),
-        .allowed = masked ? bitmask.mask(mask_row) : TokenBits{},
-        .listed = view.listed(slot, request, record.progress),
-        .biases = view.lists_of(request).biases,
-        .repetition = request.repetition,
-        .presence = request.presence,
-        .frequency = request.frequency,
-        .only_lowers = request.repetition >= 1 && request.presence >= 0 && request.frequency >= 0,
-        .masked = masked,
-        .holds_ends = record.progress.length - request.prompt_length < request.min_tokens};
+    return {.hidden = plane(view.hidden(slot), record.has_bans() | (record.listed() > 0)),
+            .banned = plane(view.banned(slot), record.has_bans()),
+            .allowed = masked ? bitmask.mask(mask_row) : TokenBits{},
+            .listed = SlotView::of(view, slot, request).listed(request, record.progress),
+            .biases = view.lists_of(request).biases,
+            .repetition = request.repetition,
+            .presence = request.presence,
+            .frequency = request.frequency,
+            .only_lowers = request.penalties_only_lower(),
+            .masked = masked,
+            .holds_ends = record.progress.length - request.prompt_length < request.min_tokens};
   }
 
   /// Makes it read the planes, which now have bans.

@@ -47,6 +47,7 @@ struct ListSizes {
 
 /// A request's block of the pool. Over a null base it only measures.
 struct RequestLists {
+  RequestLists() = default;
   NGRAMOPS_HOST_DEVICE RequestLists(const void* base, const ListSizes& sizes) {
     Arena arena(base, kSlotAlignment);
     biased = arena.take<TokenCount>(sizes.biased);
@@ -89,6 +90,10 @@ struct Request {
   bool bad_words_span_prompt;
   bool reshapes;      ///< It has top-n-sigma, XTC or another order of filters.
   bool follows_text;  ///< It has strings, DRY or a thinking budget.
+
+  NGRAMOPS_HOST_DEVICE bool penalties_only_lower() const {
+    return repetition >= 1 && presence >= 0 && frequency >= 0;
+  }
 };
 
 struct Progress {
@@ -114,6 +119,7 @@ struct alignas(kSlotAlignment) SlotRecord {
   Request request;
   Progress progress;
   TextProgress text;
+  uint32_t guesses;  ///< How many gpu/guesses.cuh has been handed. It is 0 between launches.
 
   NGRAMOPS_HOST_DEVICE bool is_live() const { return request.params.live & !progress.finished; }
   NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
@@ -199,13 +205,6 @@ struct SamplerView {
   }
   NGRAMOPS_HOST_DEVICE RequestLists lists_of(const Request& request) const {
     return {pool + request.pool_offset, request.sizes};
-  }
-  NGRAMOPS_HOST_DEVICE ListedTokens listed(int64_t slot, const Request& request,
-                                           const Progress& progress) const {
-    const RequestLists own = lists_of(request);
-    const int32_t biased = request.sizes.biased;
-    return {own.biased,         list(slot), own.biased_penalties,
-            penalties_of(slot), biased,     biased + progress.counted};
   }
 
   int64_t slots;

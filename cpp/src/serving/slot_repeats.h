@@ -3,8 +3,8 @@
 #pragma once
 
 #include "masking/penalty.h"
-#include "serving/controls.h"
 #include "serving/slot_writer.h"
+#include "serving/token_text.h"
 
 namespace ngramops::detail {
 
@@ -12,12 +12,11 @@ namespace ngramops::detail {
 template <class Team>
 class SlotRepeats {
  public:
-  NGRAMOPS_TEAM SlotRepeats(const SamplerView& view, int64_t slot, const Request& request,
+  NGRAMOPS_TEAM SlotRepeats(const SlotView& slot, const TextRules& rules, const Request& request,
                             const SlotWriter<Team>& writer)
-      : view_(view),
-        slot_(slot),
-        listed_(view.listed(slot, request, writer.progress())),
-        controls_(controls_of(view, request)),
+      : slot_(slot),
+        rules_(rules),
+        listed_(slot.listed(request, writer.progress())),
         length_(writer.progress().length) {}
 
   /// The last token is new.
@@ -33,7 +32,7 @@ class SlotRepeats {
     int32_t unbroken = is_sorted ? length_ : text.unbroken + length_ - from;
     for (int32_t column = (is_sorted ? 0 : from) + Team::rank(); column < length_;
          column += Team::size()) {
-      if (is_breaker(view_, controls_, history()[column]))
+      if (!slot_.has_token(history()[column]) || rules_.is_breaker(history()[column]))
         entries()[column] = -1, unbroken = length_ - 1 - column;
       else if (is_sorted)
         entries()[column] = find_sorted(history()[column]);
@@ -42,8 +41,8 @@ class SlotRepeats {
   }
 
  private:
-  NGRAMOPS_TEAM const int32_t* history() const { return view_.history(slot_); }
-  NGRAMOPS_TEAM int32_t* entries() const { return view_.entries_of(slot_); }
+  NGRAMOPS_TEAM const int32_t* history() const { return slot_.history; }
+  NGRAMOPS_TEAM int32_t* entries() const { return slot_.entries_by_column; }
 
   NGRAMOPS_TEAM int32_t find_sorted(int32_t token) const {
     const int32_t biased = listed_.biased_count;
@@ -55,7 +54,8 @@ class SlotRepeats {
   }
 
   NGRAMOPS_TEAM void penalize(int32_t unbroken) const {
-    const int32_t allowed = controls_.dry_allowed_length, window = controls_.dry_window;
+    const Controls& controls = rules_.controls;
+    const int32_t allowed = controls.dry_allowed_length, window = controls.dry_window;
     const int32_t oldest = window > 0 ? max_of(length_ - window, 0) : 0;
     const HistoryScan<Team, int32_t> scan{history() + oldest, length_ - oldest};
     if (unbroken < allowed || scan.length <= allowed) return;
@@ -64,7 +64,7 @@ class SlotRepeats {
       const uint32_t i = entries()[oldest + end];
       if (i >= static_cast<uint32_t>(listed_.count)) return;
       const auto bits = bit_cast<uint32_t>(
-          repeat_penalty(controls_.dry_multiplier, controls_.dry_base, matched - allowed));
+          repeat_penalty(controls.dry_multiplier, controls.dry_base, matched - allowed));
       if (bits <= listed_.penalty(i)) return;
       Team::raise(&listed_.penalty(i), bits),
           Team::set_bits(&listed_[i].tally, TokenCount::kRepeats);
@@ -72,10 +72,9 @@ class SlotRepeats {
     scan.for_each_match(allowed, min_of(unbroken, scan.length), visit);
   }
 
-  const SamplerView& view_;
-  const int64_t slot_;
+  const SlotView& slot_;
+  const TextRules& rules_;
   const ListedTokens listed_;
-  const Controls& controls_;
   const int32_t length_;
 };
 

@@ -3,7 +3,7 @@
 
 #include "masking/history_scan.h"
 #include "ngramops/state.h"
-#include "serving/slot.h"
+#include "serving/slot_view.h"
 
 namespace ngramops::detail {
 
@@ -18,25 +18,14 @@ NGRAMOPS_HOST_DEVICE Entry* find_entry(Entry* entries, int32_t size, int32_t tok
   return nullptr;
 }
 
-template <class Team>
-NGRAMOPS_TEAM void set_token_bit(uint32_t* plane, int32_t token) {
-  Team::set_bits(plane + token / 32, 1u << token % 32);
-}
-
-/// Any member may call it.
-template <class Team>
-NGRAMOPS_TEAM void ban_token(const SamplerView& view, int64_t slot, int32_t token) {
-  set_token_bit<Team>(view.banned(slot), token), set_token_bit<Team>(view.hidden(slot), token);
-}
-
 /// Every member of the team makes each call. They hold equal copies of the slot's progress. With
 /// `kSimple` its code is shorter, and it can only `push` to a record that `is_simple`.
 template <class Team, bool kSimple = false>
 class SlotWriter {
  public:
-  /// `record` is a copy of the slot's, and must outlast this.
-  NGRAMOPS_TEAM SlotWriter(const SamplerView& view, int64_t slot, const SlotRecord& record)
-      : view_(view), slot_(slot), request_(record.request), progress_(record.progress) {}
+  /// `record` is a copy of the slot's. Both must outlast this.
+  NGRAMOPS_TEAM SlotWriter(const SlotView& slot, const SlotRecord& record)
+      : slot_(slot), request_(record.request), progress_(record.progress) {}
 
   NGRAMOPS_TEAM const Progress& progress() const { return progress_; }
 
@@ -58,7 +47,7 @@ class SlotWriter {
     if (progress_.finished || progress_.length == from) return;
     if (request_.lists_history && progress_.length - from > kMostCountedSingly) return rebuild();
     for (int32_t i = from; request_.lists_history && i < progress_.length; ++i) {
-      if (view_.has_token(history()[i])) count(history()[i], i);
+      if (slot_.has_token(history()[i])) count(history()[i], i);
     }
     update_bans(history()[progress_.length - 1], first_bad_word());
   }
@@ -68,7 +57,7 @@ class SlotWriter {
     constexpr uint64_t kGoesOn = ~uint64_t{0};
     for (int64_t first = 0; first < size && !progress_.finished; first += Team::size()) {
       const int64_t i = first + Team::rank(), given = i < size ? tokens[i] : -1;
-      const bool taken = view_.has_token(given);
+      const bool taken = slot_.has_token(given);
       uint64_t total;
       const uint64_t column = progress_.length + Team::exclusive_sum(taken, total);
       const uint32_t flags = taken ? flags_after(static_cast<int32_t>(given), column + 1) : 0;
@@ -106,28 +95,27 @@ class SlotWriter {
 
   NGRAMOPS_TEAM void store(const TextProgress& text, int member = 0) const {
     if (Team::rank() != member) return;
-    view_.records[slot_].progress = progress_, view_.records[slot_].text = text;
-    view_.lengths[slot_] = progress_.length, view_.finished[slot_] = progress_.finished;
+    slot_.record->progress = progress_, slot_.record->text = text;
+    *slot_.length = progress_.length, *slot_.finished = progress_.finished;
   }
 
  private:
   /// Counting one token reads the list. More are quicker to count with the whole history.
   static constexpr int kMostCountedSingly = 16;
 
-  NGRAMOPS_TEAM int32_t* history() const { return view_.history(slot_); }
-  /// Made anew each time, because a GPU would spill so many pointers.
-  NGRAMOPS_TEAM RequestLists lists() const { return view_.lists_of(request_); }
+  NGRAMOPS_TEAM int32_t* history() const { return slot_.history; }
+  NGRAMOPS_TEAM const RequestLists& lists() const { return slot_.lists; }
 
   NGRAMOPS_TEAM uint8_t flags_after(int32_t token, int64_t length) const {
     const EndToken* end = find_entry(lists().end_tokens, request_.sizes.end_tokens, token);
     const bool full =
-        (length >= view_.max_len) | (length - request_.prompt_length >= request_.max_tokens);
+        (length >= slot_.max_len) | (length - request_.prompt_length >= request_.max_tokens);
     return (end ? end->flags : 0) | (full ? Finished::kLength : 0);
   }
 
-  NGRAMOPS_TEAM void ban(int32_t token) const { ban_token<Team>(view_, slot_, token); }
+  NGRAMOPS_TEAM void ban(int32_t token) const { slot_.ban<Team>(token); }
 
-  NGRAMOPS_TEAM ListedTokens listed() const { return view_.listed(slot_, request_, progress_); }
+  NGRAMOPS_TEAM ListedTokens listed() const { return slot_.listed(request_, progress_); }
 
   /// Of one more token of the output. For DRY it also notes the column's entry, and lifts the last
   /// step's penalties.
@@ -143,14 +131,14 @@ class SlotWriter {
     });
     tally = (tally + TokenCount::kOneOutput) | TokenCount::kSeen;
     const auto note = [&](int32_t i) {
-      if (!kSimple && request_.has_dry) view_.entries_of(slot_)[column] = i, list.penalty(i) = 0;
+      if (!kSimple && request_.has_dry) slot_.entries_by_column[column] = i, list.penalty(i) = 0;
     };
     if (own >= 0) list[own].tally = tally, note(own);
     if (Team::any(own >= 0)) return;
     // The member that will read the entry writes it, so no barrier need follow.
     if (Team::rank() == list.count % Team::size()) {
       list[list.count] = {token, tally}, note(list.count);
-      set_token_bit<Team>(view_.hidden(slot_), token);
+      set_token_bit<Team>(slot_.hidden, token);
     }
     ++progress_.counted;
   }
@@ -158,16 +146,16 @@ class SlotWriter {
   /// Lists the tokens in order. The planes serve as scratch: one marks the tokens, and the other
   /// has the number of marks before each word, which gives a token's place in the list.
   NGRAMOPS_TEAM void count_history() {
-    uint32_t *const marks = view_.hidden(slot_), *const marks_before = view_.banned(slot_);
-    TokenCount *const list = view_.list(slot_), *const with_bias = lists().biased;
+    uint32_t *const marks = slot_.hidden, *const marks_before = slot_.banned;
+    TokenCount *const list = slot_.list, *const with_bias = lists().biased;
     const auto for_each_token = [&](const auto& body) {
       for (int32_t i = Team::rank(); i < progress_.length; i += Team::size()) {
-        if (const int32_t token = history()[i]; view_.has_token(token))
+        if (const int32_t token = history()[i]; slot_.has_token(token))
           body(i, token, find_entry(with_bias, request_.sizes.biased, token));
       }
       Team::sync();
     };
-    Team::zero(marks, view_.plane_words);
+    Team::zero(marks, slot_.plane_words);
     for (int32_t i = Team::rank(); i < request_.sizes.biased; i += Team::size())
       with_bias[i].tally = 0;
     Team::sync();
@@ -175,8 +163,8 @@ class SlotWriter {
       if (!biased) set_token_bit<Team>(marks, token);
     });
 
-    const int32_t share = ceil_div<int32_t>(view_.plane_words, Team::size());
-    const int32_t begin = share * Team::rank(), end = min_of(begin + share, view_.plane_words);
+    const int32_t share = ceil_div<int32_t>(slot_.plane_words, Team::size());
+    const int32_t begin = share * Team::rank(), end = min_of(begin + share, slot_.plane_words);
     uint64_t own = 0, total;
     for (int32_t w = begin; w < end; ++w) own += count_bits(marks[w]);
     auto place = static_cast<uint32_t>(Team::exclusive_sum(own, total));
@@ -199,13 +187,13 @@ class SlotWriter {
 
   /// Leaves only the bans that always hold, less those of strings.
   NGRAMOPS_TEAM void reset_planes() {
-    uint32_t *const hidden = view_.hidden(slot_), *const banned = view_.banned(slot_);
+    uint32_t *const hidden = slot_.hidden, *const banned = slot_.banned;
     Team::sync();
     if (request_.sizes.forbidden_words > 0) {
-      Team::copy(hidden, lists().forbidden, 4 * view_.plane_words);
-      Team::copy(banned, lists().forbidden, 4 * view_.plane_words);
+      Team::copy(hidden, lists().forbidden, 4 * slot_.plane_words);
+      Team::copy(banned, lists().forbidden, 4 * slot_.plane_words);
     } else {
-      Team::zero(hidden, view_.plane_words), Team::zero(banned, view_.plane_words);
+      Team::zero(hidden, slot_.plane_words), Team::zero(banned, slot_.plane_words);
     }
     Team::sync();
     const int32_t* const bans = lists().bans;
@@ -227,7 +215,7 @@ class SlotWriter {
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
-    const RequestLists own = lists();
+    const RequestLists& own = lists();
     bool any = false;
     for (int32_t i = Team::rank(); i < request_.sizes.bad_words; i += Team::size()) {
       if (i != Team::rank()) word = own.bad_words[i];
@@ -241,14 +229,13 @@ class SlotWriter {
     if (!kSimple && request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
       Team::sync();  // The last token is in the history.
       scan.for_each_repeat(
-          0, request_.ngram_size - 1, [&](int32_t token) { return view_.has_token(token); },
+          0, request_.ngram_size - 1, [&](int32_t token) { return slot_.has_token(token); },
           [&](int32_t token) { ban(token), any = true; });
     }
     progress_.has_passing_bans = Team::any(any);
   }
 
-  const SamplerView& view_;
-  const int64_t slot_;
+  const SlotView& slot_;
   const Request& request_;
   Progress progress_;
   bool has_sorted_list_ = false, has_reset_planes_ = false;

@@ -8,37 +8,55 @@
 
 namespace ngramops::detail {
 
-/// What a step reports of its slot.
+/// What a token has changed of its slot's record.
 struct Recorded {
-  NGRAMOPS_HOST_DEVICE Recorded(uint8_t flags, const TextProgress& text)
-      : finished(flags), stop(text.stop_number - 1), excess(text.excess) {}
-
-  int32_t finished, stop, excess;
+  Progress progress;
+  TextProgress text;
 };
 
-/// Of a step, which has no token if it is negative. `kSimple` is SlotWriter's. The members share
-/// `fed`, as scratch.
-template <class Team, bool kSimple = false>
-NGRAMOPS_TEAM Recorded record_token(const SamplerView& view, int64_t slot, const SlotRecord& record,
-                                    int32_t token, TokenText& fed) {
-  const bool follows_text = !kSimple && record.request.follows_text;
-  // The first warp has the writer's work for one member, so the last ones take these.
-  if (const int from_end = Team::size() - 1 - Team::rank(); follows_text && from_end % 32 == 0) {
+/// What a team shares to record a step's token.
+struct Recorder {
+  /// On a GPU, the last warps each take a part. The first has the writer's work for one member.
+  template <class Team, class Body>
+  NGRAMOPS_TEAM static void for_own_parts(int count, const Body& body) {
+    const int from_end = Team::size() - 1 - Team::rank();
+    if (from_end % 32 != 0) return;
     NGRAMOPS_NO_UNROLL
-    for (int part = from_end / 32; part < TokenText::kParts; part += ceil_div(Team::size(), 32))
-      fed.read(part, view, record, token);
+    for (int part = from_end / 32; part < count; part += ceil_div(Team::size(), 32)) body(part);
   }
-  SlotWriter<Team, kSimple> writer(view, slot, record);
-  writer.push(token);
-  TextProgress text{};
-  if constexpr (!kSimple) {
+
+  /// It needs no token, so it can come early. A barrier must follow.
+  template <class Team>
+  NGRAMOPS_TEAM void open(const SamplerView& view, int64_t index, const Request& request) {
+    for_own_parts<Team>(1 + request.follows_text * TextRules::kParts, [&](int part) {
+      part == 0 ? void(slot = SlotView::of(view, index, request))
+                : rules.open(part - 1, view, request);
+    });
+  }
+
+  /// A negative token stands for none. `kSimple` is SlotWriter's.
+  template <class Team, bool kSimple = false>
+  NGRAMOPS_TEAM Recorded push(const SlotRecord& record, int32_t token) {
+    const bool follows_text = !kSimple && record.request.follows_text;
     if (follows_text)
-      text = TextFollower<Team>(view, slot, record, writer, record.progress.length)
-                 .follow_one(token, fed);
+      for_own_parts<Team>(TextRules::kParts,
+                          [&](int part) { fed.read(part, rules, record, token); });
+    SlotWriter<Team, kSimple> writer(slot, record);
+    writer.push(token);
+    TextProgress text{};
+    if constexpr (!kSimple) {
+      if (follows_text)
+        text = TextFollower<Team>(slot, rules, record, writer, record.progress.length)
+                   .follow_one(token, fed);
+    }
+    writer.store(text, Team::size() / 2);  // On a GPU, other warps store the results meanwhile.
+    return {writer.progress(), text};
   }
-  writer.store(text, Team::size() / 2);  // On a GPU, other warps store the results meanwhile.
-  return {writer.progress().finished, text};
-}
+
+  SlotView slot;
+  TextRules rules;
+  TokenText fed;
+};
 
 /// It is also the rule for `check_values`.
 struct SamplerStepArgs {
@@ -74,21 +92,23 @@ struct SamplerStepArgs {
   /// For a row that is not read.
   template <class Team>
   NGRAMOPS_TEAM void store_idle(int64_t b, uint8_t flags, const TextProgress& text = {}) const {
-    if (Team::rank() == 0) store(b, -1, {flags, text});
+    if (Team::rank() == 0) store(b, -1, flags, text);
     scores.store_nothing<Team>(b);
   }
 
   /// For a row that was read: all but the scores that it asks for.
   template <class Team>
   NGRAMOPS_TEAM void store_step(int64_t b, const SlotRecord& record, int32_t token,
-                                Recorded recorded) const {
-    if (Team::rank() == Team::size() - 1) store(b, token, recorded);
+                                const Recorded& recorded) const {
+    if (Team::rank() == Team::size() - 1)
+      store(b, token, recorded.progress.finished, recorded.text);
     if (token < 0 || record.request.logprobs < 0) scores.store_nothing<Team>(b);
   }
 
-  NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, Recorded recorded) const {
-    tokens.set(b, token), finished.set(b, recorded.finished);
-    stops.set(b, recorded.stop), excess.set(b, recorded.excess);
+  NGRAMOPS_HOST_DEVICE void store(int64_t b, int32_t token, uint8_t flags,
+                                  const TextProgress& text) const {
+    tokens.set(b, token), finished.set(b, flags);
+    stops.set(b, text.stop_number - 1), excess.set(b, text.excess);
   }
 };
 

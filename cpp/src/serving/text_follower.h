@@ -13,12 +13,12 @@ template <class Team>
 class TextFollower {
  public:
   /// The writer was made from `record`. The tokens from column `from` on are new.
-  NGRAMOPS_TEAM TextFollower(const SamplerView& view, int64_t slot, const SlotRecord& record,
+  NGRAMOPS_TEAM TextFollower(const SlotView& slot, const TextRules& rules, const SlotRecord& record,
                              SlotWriter<Team>& writer, int32_t from)
-      : view_(view),
-        slot_(slot),
+      : slot_(slot),
+        rules_(rules),
         request_(record.request),
-        controls_(controls_of(view, record.request)),
+        controls_(rules.controls),
         writer_(writer),
         text_(record.text),
         from_(from) {}
@@ -45,7 +45,7 @@ class TextFollower {
     if (ends()) return text_;
     if (controls_.banned_block >= 0) {
       const RowHistory text = output();
-      text_.ban_node = banned_strings_of(view_, controls_).state_before(0, text, text.length);
+      text_.ban_node = rules_.banned.state_before(0, text, text.length);
       ban_strings();
     }
     if (request_.has_dry) repeats().follow(from_, writer_.has_sorted_list(), text_);
@@ -59,17 +59,16 @@ class TextFollower {
     return writer_.progress().finished;
   }
 
-  NGRAMOPS_TEAM SlotRepeats<Team> repeats() const { return {view_, slot_, request_, writer_}; }
+  NGRAMOPS_TEAM SlotRepeats<Team> repeats() const { return {slot_, rules_, request_, writer_}; }
   NGRAMOPS_TEAM int32_t length() const { return writer_.progress().length; }
-  NGRAMOPS_TEAM ControlLists lists() const { return {&controls_, controls_}; }
 
   NGRAMOPS_TEAM RowHistory output() const {
     const int32_t prompt = request_.prompt_length;
-    return {.tokens = {view_.history(slot_) + prompt, false}, .length = length() - prompt};
+    return {.tokens = {slot_.history + prompt, false}, .length = length() - prompt};
   }
 
   NGRAMOPS_TEAM void find_stop() {
-    const StringView stops = stop_strings_of(view_, controls_);
+    const StringView& stops = rules_.stops;
     const RowHistory text = output();
     const int32_t since = max_of(from_ - request_.prompt_length, request_.min_tokens);
     const int32_t end =
@@ -85,9 +84,9 @@ class TextFollower {
 
   NGRAMOPS_TEAM void ban_strings() {
     if (text_.ban_node == 0 && !writer_.has_reset_planes()) return;
-    const StringView banned = banned_strings_of(view_, controls_);
+    const StringView& banned = rules_.banned;
     const auto ban = [&](int32_t token) {
-      if (view_.has_token(token)) ban_token<Team>(view_, slot_, token);
+      if (slot_.has_token(token)) slot_.ban<Team>(token);
     };
     if (writer_.has_reset_planes()) banned.template for_each_containing<Team>(0, ban);
     if (banned.template for_each_completing<Team>(text_.ban_node, ban)) writer_.note_passing_bans();
@@ -95,7 +94,7 @@ class TextFollower {
 
   /// Whether the history has the first `size` tokens of the sequence just before that column.
   NGRAMOPS_TEAM bool ends_with(int32_t column, const int32_t* sequence, int32_t size) const {
-    const int32_t* const first = view_.history(slot_) + column - size;
+    const int32_t* const first = slot_.history + column - size;
     while (size > 0 && first[size - 1] == sequence[size - 1]) --size;
     return size == 0;
   }
@@ -109,7 +108,7 @@ class TextFollower {
   }
 
   NGRAMOPS_TEAM void follow_thinking() {
-    const int32_t *const start = lists().start, *const end = lists().end;
+    const int32_t *const start = rules_.lists().start, *const end = rules_.lists().end;
     const int32_t start_length = controls_.start_length, end_length = controls_.end_length;
     const auto last_end_of = [&](const int32_t* sequence, int32_t size, int32_t oldest) {
       return last_passing(max_of(from_ + 1, oldest + size), length(),
@@ -125,8 +124,8 @@ class TextFollower {
                          [&](int32_t begun) { return ends_with(length(), end, begun); })];
   }
 
-  const SamplerView& view_;
-  const int64_t slot_;
+  const SlotView& slot_;
+  const TextRules& rules_;
   const Request& request_;
   const Controls& controls_;
   SlotWriter<Team>& writer_;
@@ -136,17 +135,19 @@ class TextFollower {
 
 /// After `add` or `append`.
 template <class Team>
-NGRAMOPS_TEAM TextProgress follow_text(const SamplerView& view, int64_t slot,
+NGRAMOPS_TEAM TextProgress follow_text(const SamplerView& view, const SlotView& slot,
                                        const SlotRecord& record, SlotWriter<Team>& writer,
                                        int32_t from) {
   if (!record.request.follows_text) return {};
-  TextFollower<Team> follower(view, slot, record, writer, from);
+  TextRules rules{};
+  rules.open(view, record.request);
+  TextFollower<Team> follower(slot, rules, record, writer, from);
   if (from != record.progress.length || writer.progress().length != from + 1 ||
       writer.has_sorted_list())
     return follower.follow();
-  const int32_t token = view.history(slot)[from];
+  const int32_t token = slot.history[from];
   TokenText fed{};
-  for (int part = 0; part < TokenText::kParts; ++part) fed.read(part, view, record, token);
+  for (int part = 0; part < TextRules::kParts; ++part) fed.read(part, rules, record, token);
   return follower.follow_one(token, fed);
 }
 

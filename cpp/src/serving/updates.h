@@ -124,10 +124,11 @@ struct AddRequest {
     SlotRecord record{request};
     record.progress.length = record.request.prompt_length = copy_prompt<Team>();
 
-    SlotWriter<Team> writer(view, slot, record);
+    const SlotView own = SlotView::of(view, slot, request);
+    SlotWriter<Team> writer(own, record);
     Team::any(bool(found)) ? writer.fail() : writer.write_history(output, output_size);
     if (!writer.progress().finished) writer.rebuild();
-    const TextProgress text = follow_text(view, slot, record, writer, 0);
+    const TextProgress text = follow_text(view, own, record, writer, 0);
     replace_record<Team>(view, slot, {record.request, writer.progress(), text}, old_length);
     log.report(found);
   }
@@ -210,9 +211,10 @@ struct AppendTokens {
       if (log.enabled()) found = fault<Team>(b);
       const bool faulty = Team::any(bool(found));
       if (record.is_live()) {
-        SlotWriter<Team> writer(view, slot, record);
+        const SlotView own = SlotView::of(view, slot, record.request);
+        SlotWriter<Team> writer(own, record);
         faulty ? writer.fail() : writer.append(row(b), tokens.width);
-        writer.store(follow_text(view, slot, record, writer, record.progress.length));
+        writer.store(follow_text(view, own, record, writer, record.progress.length));
       }
     }
     log.report(found);

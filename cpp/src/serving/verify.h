@@ -48,9 +48,11 @@ struct SamplerVerifyArgs : SamplerStepArgs {
                               const TextProgress& text) const {
     drafts.end_path<Team>(b, count);
     if (Team::rank() == 0) finished_by_request.set(b, flags);
+    using Core = typename Team::Core;  // Each warp of a block takes a row.
     NGRAMOPS_NO_UNROLL
-    for (int32_t depth = count; depth <= drafts.size(); ++depth)
-      store_idle<Team>(output_row(b, depth), flags, text);
+    for (int32_t depth = count + Team::rank() / Core::size(); depth <= drafts.size();
+         depth += Team::size() / Core::size())
+      store_idle<Core>(output_row(b, depth), flags, text);
   }
 };
 

@@ -5,6 +5,13 @@
 
 namespace ngramops::detail::cuda {
 
+/// Shared memory for a word from each warp, or two from each of 17. All reductions use the same, so
+/// each must end with a barrier.
+__device__ inline uint64_t* reduction_words() {
+  alignas(16) __shared__ uint64_t words[kWarpSize + 2];
+  return words;
+}
+
 struct BlockTeam {
   static constexpr int kLoadsAhead = 8;
   using Core = WarpTeam;
@@ -24,7 +31,7 @@ struct BlockTeam {
   }
 
   __device__ static uint64_t exclusive_sum(uint64_t value, uint64_t& total) {
-    __shared__ uint64_t partial[kWarpSize];
+    uint64_t* const partial = reduction_words();
     const uint64_t inclusive = warp_inclusive_sum(value);
     if (lane_id() == kWarpSize - 1) partial[warp_id()] = inclusive;
     __syncthreads();
@@ -65,7 +72,7 @@ struct BlockTeam {
  private:
   template <class T, class WarpReduce>
   __device__ static T reduce(T value, T neutral, const WarpReduce& over_warp) {
-    __shared__ T partial[kWarpSize];
+    auto* const partial = reinterpret_cast<T*>(reduction_words());
     value = over_warp(value);
     if (lane_id() == 0) partial[warp_id()] = value;
     __syncthreads();

@@ -33,6 +33,8 @@ __device__ __forceinline__ T load_cached(const T* address) {
   return *address;
 }
 
+__device__ __forceinline__ Bytes16 load_once(const Bytes16* address) { return *address; }
+
 #define NGRAMOPS_ASSUME_GLOBAL(address)
 #define NGRAMOPS_ASSUME_SHARED(address)
 #else
@@ -48,6 +50,9 @@ template <class T>
 __device__ __forceinline__ T load_cached(const T* address) {
   return __ldca(address);
 }
+
+/// The caches drop it first, and so keep what else they hold.
+__device__ __forceinline__ Bytes16 load_once(const Bytes16* address) { return __ldcs(address); }
 
 #define NGRAMOPS_ASSUME_GLOBAL(address) __builtin_assume(__isGlobal(address))
 #define NGRAMOPS_ASSUME_SHARED(address) __builtin_assume(__isShared(address))

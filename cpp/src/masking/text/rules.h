@@ -126,12 +126,15 @@ struct StringView {
   /// `node`. Returns whether there is any.
   template <class Team, class Ban>
   NGRAMOPS_TEAM bool for_each_completing(int32_t node, const Ban& ban) const {
-    // Most runs are of a token or two, and a few are of thousands. So groups of members take one.
-    const int width = min_of(Team::size(), 32), groups = Team::size() / width;
     bool any = false;
     for (; node >= trie.root_count; node = trie.links[node].suffix) {
       const IndexRange runs = entries(node);
-      any |= runs.size() > 0;
+      if (runs.size() == 0) continue;
+      any = true;
+      // Most runs are of a token or two, and a few are of thousands. So groups of members take one.
+      const int width =
+          max_of(Team::size() >> bit_width(runs.size() - 1), min_of(Team::size(), 32));
+      const int groups = Team::size() / width;
       for (int32_t r = runs.begin + Team::rank() / width; r < runs.end; r += groups) {
         const IndexRange run = completing[r];
         for (int32_t i = run.begin + Team::rank() % width; i < run.end; i += width)

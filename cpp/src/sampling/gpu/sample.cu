@@ -38,7 +38,7 @@ __device__ void finish_fast_path(const SampleArgs& args) {
 }
 
 /// The same after TopKFastPath.
-template <class Source, bool kOneBlockPerSm>
+template <class Source>
 __device__ void finish_top_k(const SampleArgs& args) {
   const SampleResult& drawn = SampleMemory::get().drawn;
   const int64_t b = SampleMemory::get().job.row;
@@ -46,8 +46,8 @@ __device__ void finish_top_k(const SampleArgs& args) {
   if (is_first() && args.goal == Goal::kToken) args.out.tokens.set(b, drawn.token);
   cluster_wait();
   if (args.goal == Goal::kKeptSet)
-    write_kept<Source, kOneBlockPerSm>(false, true, drawn.last_kept,
-                                       args.out.kept_logits.row<typename Source::Stored>(b));
+    write_kept<Source>(false, true, drawn.last_kept,
+                       args.out.kept_logits.row<typename Source::Stored>(b));
 }
 
 template <class Source>
@@ -108,7 +108,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     });
     Row::publish(plan, top);
     if (!Source::kTagged && plan.top_k > 0) [[unlikely]] {
-      if (draw_from_top_k<Row>(top)) return finish_top_k<Source, kOneBlockPerSm>(args);
+      if (draw_from_top_k<Row>(top)) return finish_top_k<Source>(args);
     }
     plan_tasks<Row>(plan, launch.args.redraw_odds_log2);
     // While the last two warps decide.
@@ -134,8 +134,8 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   if (finishes) args.finish(job.row, job, result);
   cluster_wait();  // Until then, other blocks may be counting ties in this one's part of the row.
   if (!Source::kTagged && args.goal == Goal::kKeptSet) [[unlikely]]
-    write_kept<Source, kOneBlockPerSm>(job.params.strict && !job.params.valid, result.keeps_any,
-                                       result.last_kept, args.out.kept_logits.row<T>(job.row));
+    write_kept<Source>(job.params.strict && !job.params.valid, result.keeps_any, result.last_kept,
+                       args.out.kept_logits.row<T>(job.row));
 }
 
 }  // namespace

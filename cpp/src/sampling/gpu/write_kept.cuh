@@ -6,31 +6,23 @@
 namespace ngramops::detail {
 namespace {
 
-/// Chunks that keep nothing are written without being read again. A `faulty` row becomes NaN.
-template <class Source, bool kOneBlockPerSm, class T>
+/// It reads again only the chunks that keep something, and whose elements differ. A `faulty` row
+/// becomes NaN.
+template <class Source, class T>
 __device__ __noinline__ void write_kept(bool faulty, bool keeps_any, SortKey last, T* out) {
   const ThreadSlice<Source> slice;
   using ChunkT = Chunk<T>;
   T* const base = out - slice.row.begin;
   const bool aligned = misalignment(base) == 0;
-  const auto keeps_some = [&](int step) {
-    return keeps_any && step < slice.steps() &&
-           to_float(slice.chunk_max(step)) >= slice.codec.value(last);
-  };
-  constexpr int kAhead = kOneBlockPerSm;  // It has the registers to load a step ahead.
-  ChunkT next{};
+  const float cut = keeps_any ? slice.codec.value(last) : kNaN;
   NGRAMOPS_NO_UNROLL
-  for (int step = -kAhead; step < slice.steps(); ++step) {
-    ChunkT chunk = next;
-    if (kAhead && keeps_some(step + 1)) next = slice.row.load(slice.first_of(step + 1));
-    if (step < 0) continue;
+  for (int step = 0; step < slice.steps(); ++step) {
     const uint32_t first = slice.first_of(step);
-    if (keeps_some(step)) {
-      if (!kAhead) chunk = slice.row.load(first);
+    const T top = slice.chunk_max(step);
+    ChunkT chunk = ChunkT::filled(faulty ? from_bits<T>(~0u) : negative_infinity<T>());
+    if (to_float(top) >= cut) {
+      chunk = slice.is_uniform(step) ? ChunkT::filled(top) : slice.row.load(first);
       chunk.mask_after(first, slice.codec, last);
-    } else {
-#pragma unroll
-      for (uint32_t& word : chunk.words) word = faulty ? ~0u : ChunkT::kMasked;
     }
     const auto packs = bit_cast<Pack<Pack<T>, ChunkT::kPacks>>(chunk);
     if (aligned && slice.row.contains_chunk(first)) {

@@ -22,9 +22,8 @@ struct SelectionMemory {
   uint32_t cluster_best_key;
   Binning guessed_binning;
   GroupMaxima groups;
-  uint64_t of_warps[kSelectWarps + 1];  ///< For ClusterValues: and then the block's.
-  bool has_histogram;                   ///< The histogram is not clear.
-  bool may_carry;                       ///< The first pass adds enough logits to lose a carry.
+  bool has_histogram;  ///< The histogram is not clear.
+  bool may_carry;      ///< The first pass adds enough logits to lose a carry.
 
   __device__ static SelectionMemory& get() { return *cuda::dynamic_shared<SelectionMemory>(); }
 };

@@ -63,7 +63,7 @@ class RowStepper : public CpuPasses {
 
   // For `draw_token`.
   const RowEdits& edits() const { return edits_; }
-  void ban(int32_t token) { ban_token<SerialTeam>(args_.view, slot_, token); }
+  void ban(int32_t token) { recorder_.slot.ban<SerialTeam>(token); }
   void end_bans() {
     record_.progress.has_passing_bans = true, edits_.read_planes(args_.view), edit();
   }
@@ -78,11 +78,10 @@ class RowStepper : public CpuPasses {
   int32_t serve(int64_t b, const void* raw, int64_t mask_row, const RowParams& params,
                 const Proposal& proposal) {
     raw_ = raw, edits_ = RowEdits::of(args_.view, slot_, record_, args_.bitmask, mask_row);
+    recorder_.open<SerialTeam>(args_.view, slot_, record_.request);
     const SampleResult drawn = draw(params, proposal);
     if (drawn.token >= 0 && record_.request.logprobs >= 0) score(b, drawn);
-    TokenText fed{};
-    const Recorded recorded =
-        record_token<SerialTeam>(args_.view, slot_, record_, drawn.token, fed);
+    const Recorded recorded = recorder_.push<SerialTeam>(record_, drawn.token);
     args_.store_step<SerialTeam>(b, record_, drawn.token, recorded);
     return drawn.token;
   }
@@ -128,6 +127,7 @@ class RowStepper : public CpuPasses {
   int64_t slot_ = 0;
   SlotRecord record_{};
   RowEdits edits_{};
+  Recorder recorder_{};
   const void* raw_ = nullptr;
 };
 

@@ -46,9 +46,9 @@ struct EditedRow : ContiguousRow<T> {
                                                                                 : logit;
   }
 
-  template <int Packs = ChunkT::kPacks>
+  template <int Packs = ChunkT::kPacks, bool kOnce = false>
   __device__ ChunkT load(uint32_t first) const {
-    ChunkT chunk = Plain::template load<Packs>(first);
+    ChunkT chunk = Plain::template load<Packs, kOnce>(first);
     hide(chunk, hidden_bits<Packs>(first));
     return chunk;
   }

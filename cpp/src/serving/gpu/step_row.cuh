@@ -11,25 +11,29 @@ namespace {
 /// A kernel's arguments, and how it shares out the rows.
 template <class Args>
 struct StepPlan : WithOdds<Args> {
-  StepPlan(const Args& args, Stream stream)
-      : WithOdds<Args>(args, stream, args.slots.batch),
+  StepPlan(const Args& args, Stream stream, uint32_t each = 1)
+      : WithOdds<Args>(args, stream, args.slots.batch * each),
         grid(plan_step_slices(
-            plan_selection(stream, args.slots.batch, args.logits.width, args.logits.dtype),
-            args.logits.width, dtype_size(args.logits.dtype))) {}
+            plan_selection(stream, args.slots.batch * each, args.logits.width, args.logits.dtype),
+            args.logits.width, dtype_size(args.logits.dtype))),
+        clusters_a_request(each) {}
 
   template <auto Kernel, auto OneBlockPerSmKernel>
   void launch(Stream stream) const {
-    launch_selection<Kernel, OneBlockPerSmKernel>(stream, *this, this->slots.batch,
-                                                  this->logits.dtype, grid);
+    launch_selection<Kernel, OneBlockPerSmKernel>(
+        stream, *this, this->slots.batch * clusters_a_request, this->logits.dtype, grid);
   }
 
   SliceGrid grid;
+  uint32_t clusters_a_request;
 };
 
+/// On an H100, two blocks of `step` come within a few bytes of the 164 KiB of shared memory above
+/// which L1 shrinks: see kStepMaximaBytes.
 struct StepMemory {
   SlotRecord record;
   int64_t slot, mask_row, output_row;
-  TokenText fed;
+  Recorder recorder;
 
   __device__ static StepMemory& get() {
     NGRAMOPS_SHARED(StepMemory, memory);
@@ -69,15 +73,21 @@ __device__ void prefetch_lists(const SamplerView& view) {
 /// Different warps each make one part of what the first pass needs. A barrier must follow.
 ///
 /// The rows of a large batch push each other out of L2, so there the lists are asked for later.
+/// The row follows `ahead` tokens that the slot has not recorded.
 template <bool kOneBlockPerSm>
-__device__ void load_request(const SamplerStepArgs& args) {
+__device__ void load_request(const SamplerStepArgs& args, int32_t ahead = 0) {
   const StepMemory& memory = StepMemory::get();
   const SlotRecord& record = memory.record;
+  const auto at_row = [&] {
+    SlotRecord later = record;
+    later.progress.length += ahead;
+    return later;
+  };
   if (threadIdx.x == kWarpSize) {
     EditMemory::get().edits =
-        RowEdits::of(args.view, memory.slot, record, args.bitmask, memory.mask_row);
+        RowEdits::of(args.view, memory.slot, at_row(), args.bitmask, memory.mask_row);
   } else if (threadIdx.x == 2 * kWarpSize) {
-    const RowParams params = args.params_of(record);
+    const RowParams params = args.params_of(at_row());
     SampleMemory::get().job.params = params,
     SampleMemory::get().plan = params.first_pass_plan(most_bounded_top_k());
   } else if (threadIdx.x == 3 * kWarpSize) {
@@ -99,60 +109,78 @@ __device__ bool needs_one_pass(const SamplerStepArgs& args) {
            (args.processed & (record.request.logprobs > 0)));
 }
 
-/// It copies the view, because each load through a reference to a kernel's parameters is slow.
-__device__ __noinline__ Recorded record_in_full(const SamplerView& given) {
+/// Once the record is whole. A barrier must come before `record_token`.
+__device__ __noinline__ void open_recorder(const SamplerView& view) {
   StepMemory& memory = StepMemory::get();
-  const SamplerView view = given;
-  return record_token<BlockTeam>(view, memory.slot, memory.record, SampleMemory::get().drawn.token,
-                                 memory.fed);
+  if (cluster_rank() == 0)
+    memory.recorder.open<BlockTeam>(view, memory.slot, memory.record.request);
+  warp_sync();
+}
+
+__device__ __noinline__ Recorded record_in_full(int32_t token) {
+  StepMemory& memory = StepMemory::get();
+  return memory.recorder.push<BlockTeam>(memory.record, token);
 }
 
 /// For the first block. The rarer work is apart, or its spills would slow every request.
-__device__ __forceinline__ void commit(const SamplerStepArgs& args) {
+__device__ __forceinline__ Recorded record_token(int32_t token) {
   StepMemory& memory = StepMemory::get();
-  const int32_t& token = SampleMemory::get().drawn.token;
-  const Recorded recorded =
-      memory.record.is_simple()
-          ? record_token<BlockTeam, true>(args.view, memory.slot, memory.record, token, memory.fed)
-          : record_in_full(args.view);
-  args.store_step<BlockTeam>(memory.output_row, memory.record, token, recorded);
+  return memory.record.is_simple() ? memory.recorder.push<BlockTeam, true>(memory.record, token)
+                                   : record_in_full(token);
 }
 
-template <class T, bool kOneBlockPerSm, class Launch>
+/// `kPending` is TopKStep's.
+template <class T, bool kOneBlockPerSm, class Launch, bool kPending = false>
 struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   using Passes = ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch>;
-
-  using Outcome = typename TopKStep<T>::Outcome;
+  using OnePass = TopKStep<T, kPending>;
+  using Outcome = typename OnePass::Outcome;
 
   /// Once the histogram is clear. A barrier must follow.
   __device__ static void init(const Launch& launch) {
     Passes::init(launch);
-    TopKStep<T>::init(Passes::source(PassMemory::get().logits, PassMemory::get().width),
-                      launch.grid);
+    OnePass::init(Passes::source(PassMemory::get().logits, PassMemory::get().width), launch.grid);
   }
 
-  /// Draws the token, scores it, and records it. Unless the row `is_plain` and one pass finds a
-  /// token, `draw_otherwise` draws it.
+  /// After that, for a row that is plain.
+  __device__ __forceinline__ static bool takes_top_k_step(const Launch& launch) {
+    const Request& request = StepMemory::get().record.request;
+    const bool scores_kept = launch.args.processed & (request.logprobs >= 0);
+    return OnePass::kExists & OnePass::serves(request.params) & !scores_kept;
+  }
+
+  /// Draws the token and scores it. Unless the row `is_plain` and one pass finds a token,
+  /// `draw_otherwise` draws it.
   template <class DrawOtherwise>
-  __device__ __forceinline__ static void step(const Launch& launch, bool is_plain,
-                                              const DrawOtherwise& draw_otherwise) {
+  __device__ __forceinline__ static Outcome draw_and_score(const Launch& launch, bool is_plain,
+                                                           const DrawOtherwise& draw_otherwise) {
     const StepMemory& memory = StepMemory::get();
     const SampleResult& drawn = SampleMemory::get().drawn;
     const int32_t& top = memory.record.request.logprobs;
     const Outcome outcome = is_plain ? draw_in_one_pass(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
-      TopKStep<T>::store_scores(launch.args.scores, memory.output_row, top);
+      OnePass::store_scores(launch.args.scores, memory.output_row, top);
     } else if (top >= 0 && drawn.token >= 0) {
       // A rank in the edited row needs no pass of its own.
       if (!launch.args.processed || top > 0) read_row_to_score(launch);
       store_scores(launch.args);
     }
+    return outcome;
+  }
+
+  /// Records that token, and stores the results.
+  __device__ __forceinline__ static void commit(const Launch& launch, Outcome outcome) {
     // The commit must wait until no block reads the slot, which TopKStep has seen to.
     const bool waits_first = outcome == Outcome::kScanned;
     cluster_arrive();
     if (waits_first) cluster_wait(), __syncthreads();
-    if (cluster_rank() == 0) commit(launch.args);
+    if (cluster_rank() == 0) {
+      const StepMemory& memory = StepMemory::get();
+      const int32_t& token = SampleMemory::get().drawn.token;
+      const Recorded recorded = record_token(token);
+      launch.args.template store_step<BlockTeam>(memory.output_row, memory.record, token, recorded);
+    }
     if (!waits_first) cluster_wait();
   }
 
@@ -161,7 +189,9 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   __device__ static RowEdits& edits() { return EditMemory::get().edits; }
 
   __device__ void ban(int32_t token) const {
-    ban_token<BlockTeam>(this->launch.args.view, StepMemory::get().slot, token);
+    const StepMemory& memory = StepMemory::get();
+    SlotView::of(this->launch.args.view, memory.slot, memory.record.request)
+        .template ban<BlockTeam>(token);
   }
 
   __device__ void end_bans() const {
@@ -198,11 +228,10 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const auto prefetch_late = [&] {
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
-    const bool scores_kept = launch.args.processed & (request.logprobs >= 0);
-    if constexpr (TopKStep<T>::kExists) {
-      if (TopKStep<T>::serves(request.params) & !scores_kept) {
+    if constexpr (OnePass::kExists) {
+      if (takes_top_k_step(launch)) {
         const Outcome outcome =
-            TopKStep<T>::template run<kOneBlockPerSm>(request.logprobs, prefetch_late);
+            OnePass::template run<kOneBlockPerSm>(request.logprobs, prefetch_late);
         if (outcome == Outcome::kScanned) [[unlikely]]
           resume(launch);
         return outcome;

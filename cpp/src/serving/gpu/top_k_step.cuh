@@ -7,7 +7,7 @@
 
 #include "sampling/gpu/sample_row.cuh"
 #include "sampling/scores/row_scorer.cuh"
-#include "serving/gpu/edited_row.cuh"
+#include "serving/gpu/pending_tokens.cuh"
 
 namespace ngramops::detail {
 namespace {
@@ -25,10 +25,12 @@ constexpr SliceGrid plan_step_slices(const SliceGrid& grid, int64_t width, int i
 template <class T>
 struct RawRow : ContiguousRow<T> {
   static constexpr int kTieFlags = 0;
+  static constexpr bool kReadOnce = true;
 };
 
-/// Every thread of the cluster makes each call, with SampleMemory's parameters.
-template <class T>
+/// Every thread of the cluster makes each call, with SampleMemory's parameters. With `kPending`
+/// the row's PendingTokens count too, but for an outcome of kScanned.
+template <class T, bool kPending>
 class TopKStep {
   using Raw = ClusterRow<RawRow<T>>;
   using Edited = ClusterRow<EditedRow<T>>;
@@ -154,7 +156,8 @@ class TopKStep {
     if (scores) own().raw_groups.add(raw_max);
     scores ? Raw::publish(plan, raw_max) : cluster_sync();
 
-    if (warp_id() == 0) shared().groups.template find_bound<float>(params.top_k);
+    const int32_t pending = kPending ? PendingTokens::get().count : 0;
+    if (warp_id() == 0) shared().groups.template find_bound<float>(params.top_k + pending);
     // As many as the top k, so that the drawn token is nearly always among them.
     if (warp_id() == 1 && scores)
       own().raw_groups.template find_bound<T>(max_of(top, params.top_k));
@@ -184,6 +187,8 @@ class TopKStep {
     __syncthreads();
     const KeyList keys = list.gathered();
     if (keys.size == 0) return Outcome::kScanned;
+    if (pending > 0 && !PendingTokens::get().penalize<typename Edited::Slice>(keys))
+      return Outcome::kScanned;
     const bool has_raw = scores && raw_list.gathered().size > 0;
     TopKFastPath<Edited>::draw(keys, params, SampleMemory::get().drawn);
     if (has_raw) {

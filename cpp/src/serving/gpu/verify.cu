@@ -1,45 +1,29 @@
 // A cluster follows one request's path. At each row it takes a step, and then reads the slot anew.
+// In a small batch, guesses.cuh goes first.
 #include "core/checks/value_checks.h"
 #include "core/gpu/for_each.cuh"
-#include "serving/gpu/step_row.cuh"
-#include "serving/verify.h"
+#include "serving/gpu/guesses.cuh"
 
 namespace ngramops::detail {
 namespace {
 
 using Launch = SelectionLaunch<StepPlan<SamplerVerifyArgs>>;
 
-struct PathMemory {
-  int32_t node, depth;
-
-  __device__ static PathMemory& get() {
-    NGRAMOPS_SHARED(PathMemory, memory);
-    return memory;
-  }
-};
-
-/// For one thread.
-__device__ void point_at(const SamplerVerifyArgs& args, int32_t node, int32_t depth) {
-  const int64_t b = cluster_id();
-  PathMemory::get() = {node, depth};
-  if (node < 0) return;
-  StepMemory::get().mask_row = args.mask_row(b, node);
-  StepMemory::get().output_row = args.output_row(b, depth);
-  PassMemory::get().logits = args.drafts.logits_of(b, node);
-}
-
 /// Reads the slot into StepMemory. Returns false, with the results stored, if it is not live.
-__device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args) {
+__device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args, int32_t b,
+                                             int32_t node) {
   StepMemory& memory = StepMemory::get();
-  const int64_t b = cluster_id(), slot = args.slots[b];
+  const int64_t slot = args.slots[b];
   const cuda::Bytes16 word = load_record_word(args.view, slot);
   const Fault found = args.fault<BlockTeam>(b);
   store_record_word(word);
-  if (threadIdx.x == kWarpSize)
-    memory.slot = slot, PassMemory::get().width = args.view.vocab, point_at(args, 0, 0);
+  if (threadIdx.x == kWarpSize) {
+    memory.slot = slot, PassMemory::get().width = args.view.vocab;
+    point_at(args, b, node, list_drafts_before(args.drafts, b, node));
+  }
   const bool faulty = BlockTeam::any(bool(found));
   if (!faulty && memory.record.is_live() && !args.drafts.is_padding(b)) return true;
-  if (cluster_rank() != 0) return false;
+  if (cluster_rank() != 0 || node != 0) return false;
   const uint8_t at_fault = args.log.enabled() ? Finished::kError : 0;
   args.end_path<BlockTeam>(b, 0, faulty ? at_fault : memory.record.progress.finished,
                            faulty ? TextProgress{} : memory.record.text);
@@ -50,8 +34,8 @@ __device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args) {
 template <class Row>
 __device__ __noinline__ void draw_in_passes(const Launch& launch) {
   RowParams params;
-  const Proposal proposal =
-      launch.args.prepare(cluster_id(), PathMemory::get().node, StepMemory::get().record, params);
+  const Proposal proposal = launch.args.prepare(PathMemory::get().request, PathMemory::get().node,
+                                                StepMemory::get().record, params);
   Row::draw_in_passes(launch, params, [&](Row& row, const RowParams& own) {
     return draw_with_proposal(row, own, proposal);
   });
@@ -61,14 +45,14 @@ __device__ __noinline__ void draw_in_passes(const Launch& launch) {
 /// left.
 __device__ __forceinline__ bool advance(const SamplerVerifyArgs& args) {
   const SlotRecord& record = StepMemory::get().record;
-  const auto [node, depth] = PathMemory::get();
-  const int32_t b = cluster_id(), token = SampleMemory::get().drawn.token;
+  const auto [b, node, depth] = PathMemory::get();
+  const int32_t token = SampleMemory::get().drawn.token;
   const int32_t child = args.drafts.child<BlockTeam>(b, node, token), count = depth + (token >= 0);
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, StepMemory::get().slot));
   if (threadIdx.x == kWarpSize) {
     if (cluster_rank() == 0 && token >= 0) args.drafts.nodes.ids(b).set(depth, node);
-    point_at(args, child, count);
+    point_at(args, b, child, count);
   }
   __syncthreads();
   if (child >= 0 && record.is_live()) return true;
@@ -81,26 +65,59 @@ template <class T, bool kOneBlockPerSm>
 __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBlocksResident)
     verify_kernel(const __grid_constant__ Launch launch) {
   if (kNeverLaunched<kOneBlockPerSm>) return;
-  using Row = StepRow<T, kOneBlockPerSm, Launch>;
+  using Row = StepRow<T, kOneBlockPerSm, Launch, kOneBlockPerSm>;
   const SamplerVerifyArgs& args = launch.args;
+  const PathMemory& path = PathMemory::get();
+  const uint32_t each = kOneBlockPerSm ? launch.args.clusters_a_request : 1;
+  const int32_t b = cluster_id() / each, node = kOneBlockPerSm ? cluster_id() - b * each : 0;
+  bool guesses = each > 1;
+  if (guesses && !args.drafts.is_flat) {
+    ClusterRow<EditedRow<T>>::prefetch_start(
+        Row::source(args.drafts.logits_of(b, node), args.logits.width));
+  }
   SelectionMemory::get().histogram.init_multipliers(false);
   pdl_wait_and_trigger();
-  for (bool goes_on = open_request(args); goes_on; goes_on = advance(args)) {
-    load_request<kOneBlockPerSm>(args);
-    if (threadIdx.x == 5 * kWarpSize)
-      prefetch_after(args.drafts, cluster_id(), PathMemory::get().node);
-    SelectionMemory::get().histogram.clear();
-    Row::init(launch);
-    __syncthreads();
-    Row::step(launch, needs_one_pass(args) && !args.drafts.has_probs,
-              [&] { draw_in_passes<Row>(launch); });
+  if (!open_request(args, b, node)) return;
+  open_recorder(args.view);
+  for (bool goes_on = true; goes_on; guesses = false) {
+    const int32_t ahead = guesses ? path.depth : 0;
+    const int32_t pending = StepMemory::get().record.request.lists_history ? ahead : 0;
+    bool draws = !guesses || can_guess(args);
+    if (draws) {
+      load_request<kOneBlockPerSm>(args, ahead);
+      if (threadIdx.x == 5 * kWarpSize && !guesses)
+        prefetch_after(args.drafts, path.request, path.node);
+      if (kOneBlockPerSm && threadIdx.x == 0) PendingTokens::get().count = pending;
+      SelectionMemory::get().histogram.clear();
+      Row::init(launch);
+      __syncthreads();
+      draws = pending == 0 || Row::takes_top_k_step(launch);  // No other route can penalise them.
+    }
+    auto outcome = Row::Outcome::kScanned;
+    if (draws) {
+      outcome = Row::draw_and_score(launch, needs_one_pass(args) && !args.drafts.has_probs, [&] {
+        if (!guesses) draw_in_passes<Row>(launch);
+      });
+    }
+    if (guesses) {
+      goes_on = hand_in_guess(args, draws && (pending == 0 || outcome != Row::Outcome::kScanned));
+    } else {
+      Row::commit(launch, outcome);
+      goes_on = advance(args);
+    }
   }
 }
 
 }  // namespace
 
 void run_cuda(const SamplerVerifyArgs& given, Stream stream) {
-  const StepPlan plan(given, stream);
+  // A path that outlasts its guesses must still have a large cluster.
+  constexpr int kLeastCluster = 4;
+  const int32_t nodes = given.drafts.size() + 1;
+  const bool guesses =
+      !given.drafts.has_probs && nodes <= kMaxGuesses &&
+      kLeastCluster * given.slots.batch * nodes <= device_facts(stream).multiprocessors;
+  const StepPlan plan(given, stream, guesses ? nodes : 1);
   FloatTypes::with(given.logits.dtype, [&]<class T>(T) {
     plan.template launch<verify_kernel<T, kAlwaysOneBlockPerSm>, verify_kernel<T, true>>(stream);
   });

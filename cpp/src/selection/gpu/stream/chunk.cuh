@@ -33,6 +33,14 @@ struct Chunk {
 
   uint32_t words[kWords];
 
+  __device__ static Chunk filled(T value) {
+    Chunk chunk;
+#pragma unroll
+    for (uint32_t& word : chunk.words)
+      word = bit_cast<BitsOf<T>>(value) * (kPerWord > 1 ? 0x10001u : 1);
+    return chunk;
+  }
+
   /// Of element `i` from the lane's first.
   __device__ static uint32_t offset(uint32_t i) {
     return i / kPerPack * (cuda::kWarpSize * kPerPack) + i % kPerPack;

@@ -28,6 +28,8 @@ struct MemoryRow {
   using ChunkT = Chunk<T>;
   static constexpr bool kTagged = kKeepsTags;  ///< The first pass keeps its ChunkTags.
   static constexpr bool kEdited = false;
+  /// Later passes read so little that the first need not leave a large batch in the cache.
+  static constexpr bool kReadOnce = false;
   /// A thread notes which of its chunk maxima stand for equal values: up to this many, or none.
   static constexpr int kTieFlags = kKeepsTags ? 16 : 32;  // Tags need the room.
 
@@ -58,13 +60,15 @@ struct MemoryRow {
   }
 
   /// `first` is the position of the lane's first element. Loads its first `Packs` packs.
-  template <int Packs = ChunkT::kPacks>
+  template <int Packs = ChunkT::kPacks, bool kOnce = false>
   __device__ ChunkT load(uint32_t first) const {
     Pack<cuda::Bytes16, ChunkT::kPacks> packs;
     const auto* source = reinterpret_cast<const cuda::Bytes16*>(base + first);
     if (contains_chunk(first)) [[likely]] {
 #pragma unroll
-      for (int p = 0; p < Packs; ++p) packs.at[p] = source[p * cuda::kWarpSize];
+      for (int p = 0; p < Packs; ++p)
+        packs.at[p] =
+            kOnce ? cuda::load_once(source + p * cuda::kWarpSize) : source[p * cuda::kWarpSize];
       return bit_cast<ChunkT>(packs);
     }
     uint32_t partial = 0;

@@ -2,6 +2,7 @@
 // slices, and may come before its first pass or after the last search.
 #pragma once
 
+#include "core/gpu/block_team.cuh"
 #include "selection/gpu/shared_memory.cuh"
 
 namespace ngramops::detail {
@@ -40,18 +41,17 @@ struct ClusterValues {
   }
 
   __device__ __noinline__ static uint64_t min(uint64_t own) {
-    return reduce(own, SelectionMemory::get().of_warps, ~uint64_t{0},
+    return reduce(own, ~uint64_t{0},
                   [](uint64_t a, int step) { return min_of(a, cuda::shuffle_xor(a, step)); });
   }
 
   __device__ __noinline__ static uint64_t sum(uint64_t own) {
-    return reduce(own, SelectionMemory::get().of_warps, uint64_t{0},
+    return reduce(own, uint64_t{0},
                   [](uint64_t a, int step) { return a + cuda::shuffle_xor(a, step); });
   }
 
   __device__ __noinline__ static SumAndKey sum_and_least(SumAndKey own) {
-    __shared__ SumAndKey of_warps[kSelectWarps + 1];
-    return reduce(own, of_warps, SumAndKey{0, ~0u}, [](SumAndKey a, int step) {
+    return reduce(own, SumAndKey{0, ~0u}, [](SumAndKey a, int step) {
       return SumAndKey{a.sum + cuda::shuffle_xor(a.sum, step),
                        min_of(a.key, cuda::shuffle_xor(a.key, step))};
     });
@@ -60,7 +60,9 @@ struct ClusterValues {
  private:
   /// `combine(own, step)` joins it with that of the lane whose number differs in that bit.
   template <class T, class Combine>
-  __device__ static T reduce(T own, T* of_warps, T neutral, const Combine& combine) {
+  __device__ static T reduce(T own, T neutral, const Combine& combine) {
+    static_assert(sizeof(T) <= 16 && kSelectWarps < 17);
+    auto* const of_warps = reinterpret_cast<T*>(cuda::reduction_words());  // And then the block's.
     const auto over_lanes = [&](int count) {
       for (int step = count / 2; step > 0; step /= 2) own = combine(own, step);
     };

@@ -70,7 +70,12 @@ class SliceMaxima {
     return chunk_maxima_[(step >> maxima_shift_) * kSelectThreads];
   }
 
-  /// The same, for any position of the row. It may be another block's.
+  /// Whether all its elements have the bits of that maximum.
+  __device__ bool is_uniform(int step) const {
+    return kFlagsTies && !(saved().mixed[threadIdx.x] >> (step >> maxima_shift_) & 1);
+  }
+
+  /// The maximum around any position of the row. It may be another block's.
   __device__ Stored maximum_around(uint32_t position) const {
     const uint32_t span = position / ChunkT::kWarpSpan, blocks = cuda::cluster_size();
     const uint32_t warp = (span >> lowest_bit(blocks)) % kSelectWarps;
@@ -99,10 +104,11 @@ class SliceMaxima {
     Extra extra;
   };
 
-  template <class Rider>
+  template <bool kOnce = false, class Rider>
   __device__ auto load_step(int step, const Rider& rider) const {
     const auto extra = rider.load(first_of(step));
-    return Loaded<std::decay_t<decltype(extra)>>{row.load(first_of(step)), extra};
+    return Loaded<std::decay_t<decltype(extra)>>{
+        row.template load<ChunkT::kPacks, kOnce>(first_of(step)), extra};
   }
 
   /// The first pass over the steps from `begin`, which has been loaded, to `end`. Calls
@@ -113,7 +119,7 @@ class SliceMaxima {
                        const Body& body) const {
     NGRAMOPS_NO_UNROLL
     for (int step = begin; step < end; ++step) {
-      if (!kOneBlockPerSm && step > begin) next = load_step(step, rider);
+      if (!kOneBlockPerSm && step > begin) next = load_step<Source::kReadOnce>(step, rider);
       const Loaded<Extra> now = next;
       if (kOneBlockPerSm && step + 1 < end) {
         next = load_step(step + 1, rider);
@@ -133,7 +139,7 @@ class SliceMaxima {
     body(chunk, all_equal);
     const int slot = step >> maxima_shift_;
     if (step != slot << maxima_shift_) {
-      all_equal &= key_of(chunk_max(step)) == key_of(top);
+      all_equal &= bit_cast<BitsOf<Stored>>(chunk_max(step)) == bit_cast<BitsOf<Stored>>(top);
       top = max_or_nan(top, chunk_max(step));
     }
     chunk_maxima_[slot * kSelectThreads] = top;

@@ -1,0 +1,110 @@
+// A small batch would leave most of the card idle while each path takes its steps in turn. So a
+// cluster for each node first guesses that node's token, as if the drafts before it were accepted.
+// The last cluster to finish records the guesses along the path, for as long as they hold.
+//
+// A guess holds if the drafts change nothing but the length and the penalties. It waits in the
+// node's place in `tokens`, where -1 stands for none.
+#pragma once
+
+#include "serving/gpu/path.cuh"
+
+namespace ngramops::detail {
+namespace {
+
+inline constexpr int kMaxGuesses = 32;  ///< For one request.
+
+/// For one thread. Lists the drafts that lead to the node, and returns their number; or -1 if they
+/// are too many, or if padding or a bad parent is in the way.
+__device__ int32_t list_drafts_before(const DraftView& drafts, int32_t b, int32_t node) {
+  PendingTokens& pending = PendingTokens::get();
+  int32_t depth = 0;
+  NGRAMOPS_NO_UNROLL
+  for (; node > 0; ++depth) {
+    const int32_t token = drafts.drafts.ids(b).token(node - 1);
+    const int32_t parent = drafts.parents.data ? drafts.parents.ids(b).token(node - 1) : node - 1;
+    if ((token < 0) | (parent < 0) | (parent >= node) | (depth == PendingTokens::kCapacity))
+      return -1;
+    pending.tokens[depth] = token, pending.entries[depth] = -1, node = parent;
+  }
+  return depth;
+}
+
+/// Once the request is open.
+__device__ bool can_guess(const SamplerVerifyArgs& args) {
+  const SlotRecord& record = StepMemory::get().record;
+  const Request& request = record.request;
+  const int32_t depth = PathMemory::get().depth;
+  const bool foreseen =
+      !(request.has_dry | record.progress.has_passing_bans) & request.penalties_only_lower();
+  // In a tree, the nodes of one depth would all store their scores in the same place.
+  const bool scores_fit = (request.logprobs < 0) | !args.drafts.parents.data;
+  return needs_one_pass(args) & ((depth == 0) | ((depth > 0) & foreseen & scores_fit));
+}
+
+/// For the first block of the last cluster. Returns where the guesses end; its node is negative,
+/// and the results are stored, if the path ends there too.
+__device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& args, int32_t b) {
+  __shared__ struct {
+    int32_t token, child;
+  } guesses[kMaxGuesses];
+  NGRAMOPS_NO_UNROLL
+  for (int32_t node = warp_id(); node <= args.drafts.size(); node += kSelectWarps) {
+    const int32_t token = as_token(args.tokens[args.output_row(b, node)]);
+    const int32_t child = args.drafts.child<WarpTeam>(b, node, token);
+    if (lane_id() == 0) guesses[node] = {token, child};
+  }
+  SlotRecord& record = StepMemory::get().record;
+  for (int32_t node = 0, depth = 0;; ++depth) {
+    __syncthreads();
+    if (node < 0 || !record.is_live()) {
+      args.end_path<BlockTeam>(b, depth, record.progress.finished, record.text);
+      return {b, -1, depth};
+    }
+    const auto [token, child] = guesses[node];
+    if (token < 0 || (depth > 0 && (record.progress.has_passing_bans | record.text.is_forced)))
+      return {b, node, depth};
+    const Recorded recorded = record_token(token);
+    __syncthreads();
+    if (threadIdx.x == 0) record.progress = recorded.progress, record.text = recorded.text;
+    if (threadIdx.x == kSelectThreads - 1)
+      args.store(args.output_row(b, depth), token, recorded.progress.finished, recorded.text);
+    if (threadIdx.x == kSelectThreads - 1 - kWarpSize) args.drafts.nodes.ids(b).set(depth, node);
+    node = child;
+  }
+}
+
+/// Ends a cluster's guess. Returns whether it must go on along the path, from where it now points.
+__device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, bool has_token) {
+  NGRAMOPS_SHARED(PathMemory, rest);
+  StepMemory& memory = StepMemory::get();
+  const int32_t b = PathMemory::get().request;
+  // No block reads the slot any more, and their scores go out before the guess does.
+  const bool scores = memory.record.request.logprobs >= 0;
+  scores ? cluster_sync_all_memory() : cluster_sync();
+  // Between them, the clusters do this for every depth.
+  if (!scores && cluster_rank() == cluster_size() - 1 && warp_id() == 1)
+    args.scores.store_nothing<WarpTeam>(args.output_row(b, PathMemory::get().node));
+  if (cluster_rank() == 0) {
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+      const uint32_t others = args.drafts.size();
+      args.tokens.set(args.output_row(b, PathMemory::get().node),
+                      has_token ? SampleMemory::get().drawn.token : -1);
+      __threadfence();
+      is_last = atomicInc(&args.view.records[memory.slot].guesses, others) == others;
+      __threadfence();
+    }
+    const PathMemory reached =
+        BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1, 0};
+    if (threadIdx.x < cluster_size()) map_to_block(threadIdx.x, rest) = reached;
+  }
+  cluster_sync_all_memory();
+  if (rest.node < 0) return false;
+  store_record_word(load_record_word(args.view, memory.slot));
+  if (threadIdx.x == kWarpSize) point_at(args, b, rest.node, rest.depth);
+  __syncthreads();
+  return true;
+}
+
+}  // namespace
+}  // namespace ngramops::detail
