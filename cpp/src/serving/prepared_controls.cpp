@@ -111,7 +111,8 @@ void PreparedControls::describe(Request& request) const {
   request.has_lasting_bans |= banned_.has_value();
   request.reshapes = controls_.top_n_sigma > 0 || controls_.xtc_probability.units > 0 ||
                      controls_.min_p_first || controls_.temperature_last;
-  request.follows_text = stops_ || banned_ || request.has_dry || controls_.end_length > 0;
+  request.has_budget = controls_.end_length > 0;
+  request.follows_text = stops_ || banned_ || request.has_dry || request.has_budget;
   request.sizes.biased_penalties = request.has_dry ? request.sizes.biased : 0;
   if (request.reshapes || request.follows_text)
     request.sizes.control_bytes = static_cast<int32_t>(ControlLists(nullptr, controls_).bytes);

@@ -86,7 +86,7 @@ struct Request {
   int32_t logprobs;    ///< Negative for none.
   bool lists_history;  ///< It has a penalty, or DRY.
   bool has_lasting_bans;
-  bool has_dry;
+  bool has_dry, has_budget;
   bool bad_words_span_prompt;
   bool reshapes;      ///< It has top-n-sigma, XTC or another order of filters.
   bool follows_text;  ///< It has strings, DRY or a thinking budget.
@@ -114,6 +114,14 @@ struct TextProgress {
   bool is_forced;  ///< The thinking budget is spent.
 };
 
+/// What recording a token takes. Each includes those before. A GPU has code for each, because the
+/// longer code spills registers.
+enum class Upkeep {
+  kCounts,   ///< It is counted, and tested against the bad words.
+  kStrings,  ///< The automata follow it, and the last step's bans are lifted.
+  kAll,      ///< DRY, n-gram bans and the thinking budget look at the history.
+};
+
 /// All zeros for a slot with no request.
 struct alignas(kSlotAlignment) SlotRecord {
   Request request;
@@ -123,9 +131,9 @@ struct alignas(kSlotAlignment) SlotRecord {
 
   NGRAMOPS_HOST_DEVICE bool is_live() const { return request.params.live & !progress.finished; }
   NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
-  /// Its next token needs only to be counted, and tested against the bad words.
-  NGRAMOPS_HOST_DEVICE bool is_simple() const {
-    return !(request.follows_text | progress.has_passing_bans) & (request.ngram_size == 0);
+  NGRAMOPS_HOST_DEVICE Upkeep upkeep() const {
+    if (request.has_dry | request.has_budget | (request.ngram_size > 0)) return Upkeep::kAll;
+    return request.follows_text | progress.has_passing_bans ? Upkeep::kStrings : Upkeep::kCounts;
   }
   NGRAMOPS_HOST_DEVICE bool has_bans() const {
     return progress.has_passing_bans | request.has_lasting_bans;
@@ -145,24 +153,25 @@ struct ListedTokens {
     return *(i < biased_count ? biased_penalties + i : counted_penalties + (i - biased_count));
   }
 
-  /// Calls `body(i, a copy of its entry)` for this member's share.
+  /// Calls `body(i, a copy of its entry)` for this member's share, if it is among the first
+  /// `members`.
   template <class Team, class Body>
-  NGRAMOPS_TEAM void for_each(const Body& body) const {
+  NGRAMOPS_TEAM void for_each(const Body& body, int members = Team::size()) const {
     constexpr int kAhead = Team::kLoadsAhead;
     if constexpr (kAhead == 1) {
       for (int32_t i = 0; i < biased_count; ++i) body(i, biased[i]);
       for (int32_t i = biased_count; i < count; ++i) body(i, counted[i - biased_count]);
       return;
     }
+    if (Team::rank() >= members) return;
     NGRAMOPS_NO_UNROLL
-    for (int32_t first = Team::rank(); first < count; first += kAhead * Team::size()) {
+    for (int32_t first = Team::rank(); first < count; first += kAhead * members) {
       TokenCount held[kAhead];
       NGRAMOPS_UNROLL
-      for (int i = 0; i < kAhead; ++i)
-        held[i] = (*this)[min_of(first + i * Team::size(), count - 1)];
+      for (int i = 0; i < kAhead; ++i) held[i] = (*this)[min_of(first + i * members, count - 1)];
       NGRAMOPS_UNROLL
       for (int i = 0; i < kAhead; ++i) {
-        if (first + i * Team::size() < count) body(first + i * Team::size(), held[i]);
+        if (first + i * members < count) body(first + i * members, held[i]);
       }
     }
   }

@@ -19,8 +19,8 @@ NGRAMOPS_HOST_DEVICE Entry* find_entry(Entry* entries, int32_t size, int32_t tok
 }
 
 /// Every member of the team makes each call. They hold equal copies of the slot's progress. With
-/// `kSimple` its code is shorter, and it can only `push` to a record that `is_simple`.
-template <class Team, bool kSimple = false>
+/// less than all upkeep it can only `push`, to a record that needs no more.
+template <class Team, Upkeep kUpkeep = Upkeep::kAll>
 class SlotWriter {
  public:
   /// `record` is a copy of the slot's. Both must outlast this.
@@ -100,6 +100,7 @@ class SlotWriter {
   }
 
  private:
+  static constexpr bool kAll = kUpkeep == Upkeep::kAll;
   /// Counting one token reads the list. More are quicker to count with the whole history.
   static constexpr int kMostCountedSingly = 16;
 
@@ -120,23 +121,27 @@ class SlotWriter {
   /// Of one more token of the output. For DRY it also notes the column's entry, and lifts the last
   /// step's penalties.
   NGRAMOPS_TEAM void count(int32_t token, int32_t column) {
-    constexpr uint32_t kRepeats = kSimple ? 0 : TokenCount::kRepeats;
+    constexpr uint32_t kRepeats = kAll ? TokenCount::kRepeats : 0;
     const ListedTokens list = listed();
+    // The last warps of a block are feeding the token to the automata.
+    const int members = Team::size() - (kUpkeep != Upkeep::kCounts && Team::size() > 128 ? 96 : 0);
     int32_t own = -1;
     uint32_t tally = 0;
-    list.template for_each<Team>([&](int32_t i, TokenCount entry) {
-      if (entry.token == token) own = i, tally = entry.tally & ~kRepeats;
-      if (entry.tally & kRepeats) [[unlikely]]
-        list[i].tally = entry.tally & ~kRepeats, list.penalty(i) = 0;
-    });
+    list.template for_each<Team>(
+        [&](int32_t i, TokenCount entry) {
+          if (entry.token == token) own = i, tally = entry.tally & ~kRepeats;
+          if (entry.tally & kRepeats) [[unlikely]]
+            list[i].tally = entry.tally & ~kRepeats, list.penalty(i) = 0;
+        },
+        members);
     tally = (tally + TokenCount::kOneOutput) | TokenCount::kSeen;
     const auto note = [&](int32_t i) {
-      if (!kSimple && request_.has_dry) slot_.entries_by_column[column] = i, list.penalty(i) = 0;
+      if (kAll && request_.has_dry) slot_.entries_by_column[column] = i, list.penalty(i) = 0;
     };
     if (own >= 0) list[own].tally = tally, note(own);
     if (Team::any(own >= 0)) return;
     // The member that will read the entry writes it, so no barrier need follow.
-    if (Team::rank() == list.count % Team::size()) {
+    if (Team::rank() == list.count % members) {
       list[list.count] = {token, tally}, note(list.count);
       set_token_bit<Team>(slot_.hidden, token);
     }
@@ -211,7 +216,7 @@ class SlotWriter {
   /// Bans what would complete a bad word or repeat an n-gram after `last`, the history's last
   /// token.
   NGRAMOPS_TEAM void update_bans(int32_t last, BadWord word) {
-    if (!kSimple && progress_.has_passing_bans) reset_planes();
+    if (kUpkeep != Upkeep::kCounts && progress_.has_passing_bans) reset_planes();
     if (request_.sizes.bad_words == 0 && request_.ngram_size == 0) return;
     const HistoryScan<Team, int32_t> scan{history(), progress_.length};
     const int32_t oldest = request_.bad_words_span_prompt ? 0 : request_.prompt_length;
@@ -226,7 +231,7 @@ class SlotWriter {
       while (unmatched > 0 && context[unmatched - 1] == scan[start + unmatched - 1]) --unmatched;
       if (unmatched == 0) ban(word.token), any = true;
     }
-    if (!kSimple && request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
+    if (kAll && request_.ngram_size > 0 && request_.ngram_size <= scan.length) {
       Team::sync();  // The last token is in the history.
       scan.for_each_repeat(
           0, request_.ngram_size - 1, [&](int32_t token) { return slot_.has_token(token); },

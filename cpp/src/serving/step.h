@@ -34,19 +34,19 @@ struct Recorder {
     });
   }
 
-  /// A negative token stands for none. `kSimple` is SlotWriter's.
-  template <class Team, bool kSimple = false>
+  /// A negative token stands for none. `kUpkeep` is SlotWriter's.
+  template <class Team, Upkeep kUpkeep = Upkeep::kAll>
   NGRAMOPS_TEAM Recorded push(const SlotRecord& record, int32_t token) {
-    const bool follows_text = !kSimple && record.request.follows_text;
+    const bool follows_text = kUpkeep != Upkeep::kCounts && record.request.follows_text;
     if (follows_text)
       for_own_parts<Team>(TextRules::kParts,
                           [&](int part) { fed.read(part, rules, record, token); });
-    SlotWriter<Team, kSimple> writer(slot, record);
+    SlotWriter<Team, kUpkeep> writer(slot, record);
     writer.push(token);
     TextProgress text{};
-    if constexpr (!kSimple) {
+    if constexpr (kUpkeep != Upkeep::kCounts) {
       if (follows_text)
-        text = TextFollower<Team>(slot, rules, record, writer, record.progress.length)
+        text = TextFollower<Team, kUpkeep>(slot, rules, record, writer, record.progress.length)
                    .follow_one(token, fed);
     }
     writer.store(text, Team::size() / 2);  // On a GPU, other warps store the results meanwhile.

@@ -8,13 +8,13 @@
 
 namespace ngramops::detail {
 
-/// Every member of the team makes each call.
-template <class Team>
+/// Every member of the team makes each call. `kUpkeep` is the writer's.
+template <class Team, Upkeep kUpkeep = Upkeep::kAll>
 class TextFollower {
  public:
   /// The writer was made from `record`. The tokens from column `from` on are new.
   NGRAMOPS_TEAM TextFollower(const SlotView& slot, const TextRules& rules, const SlotRecord& record,
-                             SlotWriter<Team>& writer, int32_t from)
+                             SlotWriter<Team, kUpkeep>& writer, int32_t from)
       : slot_(slot),
         rules_(rules),
         request_(record.request),
@@ -33,8 +33,10 @@ class TextFollower {
     }
     if (ends()) return text_;
     if (controls_.banned_block >= 0) text_.ban_node = fed.ban_node, ban_strings();
-    if (request_.has_dry) repeats().follow_one(fed.breaks, text_);
-    if (controls_.end_length > 0) follow_thinking();
+    if constexpr (kUpkeep == Upkeep::kAll) {
+      if (request_.has_dry) repeats().follow_one(fed.breaks, text_);
+      if (request_.has_budget) follow_thinking();
+    }
     return text_;
   }
 
@@ -49,7 +51,7 @@ class TextFollower {
       ban_strings();
     }
     if (request_.has_dry) repeats().follow(from_, writer_.has_sorted_list(), text_);
-    if (controls_.end_length > 0) follow_thinking();
+    if (request_.has_budget) follow_thinking();
     return text_;
   }
 
@@ -128,7 +130,7 @@ class TextFollower {
   const TextRules& rules_;
   const Request& request_;
   const Controls& controls_;
-  SlotWriter<Team>& writer_;
+  SlotWriter<Team, kUpkeep>& writer_;
   TextProgress text_;
   const int32_t from_;
 };

@@ -38,6 +38,23 @@ __device__ __forceinline__ uint32_t atomic_increment(uint32_t& counter) {
 #endif
 }
 
+/// Counts from 0 to `last` and then starts over, in global memory. Returns the count before. The
+/// block that gets `last` sees what the others wrote before they came.
+__device__ __forceinline__ uint32_t count_arrival(uint32_t& counter, uint32_t last) {
+  uint32_t before;
+#if NGRAMOPS_PTX
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(&counter), "r"(last)
+               : "memory");
+#else
+  __threadfence();
+  before = atomicInc(&counter, last);
+  __threadfence();
+#endif
+  return before;
+}
+
 __device__ __forceinline__ int cluster_size() {
 #if NGRAMOPS_PTX >= 900
   return __clusterSizeInBlocks();

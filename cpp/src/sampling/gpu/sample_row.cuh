@@ -98,9 +98,9 @@ __device__ SortKey run_tasks() {
     if (machine.task() == Task::kBuildHistogram) {
       Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
     } else if (machine.task() == Task::kLocate) {
-      const bool draws = machine.is_drawing();  // Read before the first warp can change it.
+      const bool ends = machine.is_last_search();  // Read before the first warp can change it.
       const SearchResult& found = Row::locate(machine.binning(), machine.search());
-      if (draws) return found.sort_key;
+      if (ends) return found.sort_key;
     } else {
       return machine.last();
     }

@@ -41,8 +41,8 @@ __device__ bool can_guess(const SamplerVerifyArgs& args) {
   return needs_one_pass(args) & ((depth == 0) | ((depth > 0) & foreseen & scores_fit));
 }
 
-/// For the first block of the last cluster. Returns where the guesses end; its node is negative,
-/// and the results are stored, if the path ends there too.
+/// For the first block of the last cluster. Returns where the guesses end; its node is negative
+/// if the path ends there too.
 __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& args, int32_t b) {
   __shared__ struct {
     int32_t token, child;
@@ -54,23 +54,29 @@ __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& ar
     if (lane_id() == 0) guesses[node] = {token, child};
   }
   SlotRecord& record = StepMemory::get().record;
-  for (int32_t node = 0, depth = 0;; ++depth) {
+  int32_t node = 0, depth = 0;
+  // Each depth's results wait with a lane of the last warp, so that all are stored at once.
+  const int32_t own_depth = threadIdx.x - (kSelectThreads - kMaxGuesses);
+  int32_t own_node = -1;
+  Recorded own;
+  for (;; ++depth) {
     __syncthreads();
-    if (node < 0 || !record.is_live()) {
-      args.end_path<BlockTeam>(b, depth, record.progress.finished, record.text);
-      return {b, -1, depth};
-    }
-    const auto [token, child] = guesses[node];
-    if (token < 0 || (depth > 0 && (record.progress.has_passing_bans | record.text.is_forced)))
-      return {b, node, depth};
-    const Recorded recorded = record_token(token);
+    if (!record.is_live()) node = -1;
+    if (node < 0 || guesses[node].token < 0 ||
+        (depth > 0 && (record.progress.has_passing_bans | record.text.is_forced)))
+      break;
+    const Recorded recorded = record_token(guesses[node].token);
     __syncthreads();
     if (threadIdx.x == 0) record.progress = recorded.progress, record.text = recorded.text;
-    if (threadIdx.x == kSelectThreads - 1)
-      args.store(args.output_row(b, depth), token, recorded.progress.finished, recorded.text);
-    if (threadIdx.x == kSelectThreads - 1 - kWarpSize) args.drafts.nodes.ids(b).set(depth, node);
-    node = child;
+    if (own_depth == depth) own = recorded, own_node = node;
+    node = guesses[node].child;
   }
+  if (own_node >= 0) {
+    args.store(args.output_row(b, own_depth), guesses[own_node].token, own.progress.finished,
+               own.text);
+    args.drafts.nodes.ids(b).set(own_depth, own_node);
+  }
+  return {b, node, depth};
 }
 
 /// Ends a cluster's guess. Returns whether it must go on along the path, from where it now points.
@@ -90,18 +96,22 @@ __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, boo
       const uint32_t others = args.drafts.size();
       args.tokens.set(args.output_row(b, PathMemory::get().node),
                       has_token ? SampleMemory::get().drawn.token : -1);
-      __threadfence();
-      is_last = atomicInc(&args.view.records[memory.slot].guesses, others) == others;
-      __threadfence();
+      is_last = count_arrival(args.view.records[memory.slot].guesses, others) == others;
     }
-    const PathMemory reached =
-        BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1, 0};
-    if (threadIdx.x < cluster_size()) map_to_block(threadIdx.x, rest) = reached;
+    open_recorder(args.view);
+    is_last = BlockTeam::any(is_last);
+    const PathMemory reached = is_last ? record_guesses(args, b) : PathMemory{b, -1, 0};
+    if (threadIdx.x == 0) rest = reached;
+    if (is_last && reached.node < 0)
+      args.end_path<BlockTeam>(b, reached.depth, memory.record.progress.finished,
+                               memory.record.text);
   }
+  cluster_sync();
+  const auto [_, node, depth] = map_to_block(0, rest);
+  if (node < 0) return cluster_arrive(), cluster_wait(), false;
   cluster_sync_all_memory();
-  if (rest.node < 0) return false;
   store_record_word(load_record_word(args.view, memory.slot));
-  if (threadIdx.x == kWarpSize) point_at(args, b, rest.node, rest.depth);
+  point_at(args, b, node, depth);
   __syncthreads();
   return true;
 }

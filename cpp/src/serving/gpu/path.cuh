@@ -16,13 +16,15 @@ struct PathMemory {
   }
 };
 
-/// For one thread.
+/// For every thread, but only the `depth` of the second warp's first counts. A barrier must follow.
 __device__ void point_at(const SamplerVerifyArgs& args, int32_t b, int32_t node, int32_t depth) {
-  PathMemory::get() = {b, node, depth};
-  if (node < 0) return;
-  StepMemory::get().mask_row = args.mask_row(b, node);
-  StepMemory::get().output_row = args.output_row(b, depth);
-  PassMemory::get().logits = args.drafts.logits_of(b, node);
+  if (threadIdx.x == kWarpSize) {
+    PathMemory::get() = {b, node, depth};
+    StepMemory::get().output_row = args.output_row(b, depth);
+  } else if (threadIdx.x == 2 * kWarpSize && node >= 0) {
+    StepMemory::get().mask_row = args.mask_row(b, node);
+    PassMemory::get().logits = args.drafts.logits_of(b, node);
+  }
 }
 
 }  // namespace

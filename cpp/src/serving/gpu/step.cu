@@ -65,7 +65,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   load_request<kOneBlockPerSm>(args);
   Row::init(launch);
   __syncthreads();
-  open_recorder(args.view);
 
   const auto draw_otherwise = [&] { draw_in_passes<Row>(launch); };
   Row::commit(launch, Row::draw_and_score(launch, needs_one_pass(args), draw_otherwise));

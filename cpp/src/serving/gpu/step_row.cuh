@@ -117,16 +117,20 @@ __device__ __noinline__ void open_recorder(const SamplerView& view) {
   warp_sync();
 }
 
-__device__ __noinline__ Recorded record_in_full(int32_t token) {
+template <Upkeep kUpkeep>
+__device__ __noinline__ Recorded record_apart(int32_t token) {
   StepMemory& memory = StepMemory::get();
-  return memory.recorder.push<BlockTeam>(memory.record, token);
+  return memory.recorder.push<BlockTeam, kUpkeep>(memory.record, token);
 }
 
 /// For the first block. The rarer work is apart, or its spills would slow every request.
 __device__ __forceinline__ Recorded record_token(int32_t token) {
   StepMemory& memory = StepMemory::get();
-  return memory.record.is_simple() ? memory.recorder.push<BlockTeam, true>(memory.record, token)
-                                   : record_in_full(token);
+  const Upkeep upkeep = memory.record.upkeep();
+  if (upkeep == Upkeep::kCounts)
+    return memory.recorder.push<BlockTeam, Upkeep::kCounts>(memory.record, token);
+  return upkeep == Upkeep::kStrings ? record_apart<Upkeep::kStrings>(token)
+                                    : record_apart<Upkeep::kAll>(token);
 }
 
 /// `kPending` is TopKStep's.
@@ -157,6 +161,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const StepMemory& memory = StepMemory::get();
     const SampleResult& drawn = SampleMemory::get().drawn;
     const int32_t& top = memory.record.request.logprobs;
+    if (!is_plain) open_recorder(launch.args.view);
     const Outcome outcome = is_plain ? draw_in_one_pass(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
@@ -225,19 +230,20 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   /// With kScanned, the general passes have set `drawn`.
   __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
-    const auto prefetch_late = [&] {
+    const auto prepare_late = [&] {
+      open_recorder(launch.args.view);
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
     if constexpr (OnePass::kExists) {
       if (takes_top_k_step(launch)) {
         const Outcome outcome =
-            OnePass::template run<kOneBlockPerSm>(request.logprobs, prefetch_late);
+            OnePass::template run<kOneBlockPerSm>(request.logprobs, prepare_late);
         if (outcome == Outcome::kScanned) [[unlikely]]
           resume(launch);
         return outcome;
       }
     }
-    prefetch_late();
+    prepare_late();
     Passes::run_apart();
     return Outcome::kScanned;
   }

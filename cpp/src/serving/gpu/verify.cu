@@ -17,10 +17,8 @@ __device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args, int3
   const cuda::Bytes16 word = load_record_word(args.view, slot);
   const Fault found = args.fault<BlockTeam>(b);
   store_record_word(word);
-  if (threadIdx.x == kWarpSize) {
-    memory.slot = slot, PassMemory::get().width = args.view.vocab;
-    point_at(args, b, node, list_drafts_before(args.drafts, b, node));
-  }
+  if (threadIdx.x == 3 * kWarpSize) memory.slot = slot, PassMemory::get().width = args.view.vocab;
+  point_at(args, b, node, threadIdx.x == kWarpSize ? list_drafts_before(args.drafts, b, node) : 0);
   const bool faulty = BlockTeam::any(bool(found));
   if (!faulty && memory.record.is_live() && !args.drafts.is_padding(b)) return true;
   if (cluster_rank() != 0 || node != 0) return false;
@@ -50,10 +48,9 @@ __device__ __forceinline__ bool advance(const SamplerVerifyArgs& args) {
   const int32_t child = args.drafts.child<BlockTeam>(b, node, token), count = depth + (token >= 0);
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, StepMemory::get().slot));
-  if (threadIdx.x == kWarpSize) {
-    if (cluster_rank() == 0 && token >= 0) args.drafts.nodes.ids(b).set(depth, node);
-    point_at(args, b, child, count);
-  }
+  if (threadIdx.x == 3 * kWarpSize && cluster_rank() == 0 && token >= 0)
+    args.drafts.nodes.ids(b).set(depth, node);
+  point_at(args, b, child, count);
   __syncthreads();
   if (child >= 0 && record.is_live()) return true;
   if (cluster_rank() == 0)
@@ -78,7 +75,6 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   SelectionMemory::get().histogram.init_multipliers(false);
   pdl_wait_and_trigger();
   if (!open_request(args, b, node)) return;
-  open_recorder(args.view);
   for (bool goes_on = true; goes_on; guesses = false) {
     const int32_t ahead = guesses ? path.depth : 0;
     const int32_t pending = StepMemory::get().record.request.lists_history ? ahead : 0;
