@@ -94,6 +94,11 @@ struct RowParams {
     return (goal == Goal::kToken) & (top_k == 0) & (min_p == 0) & (u.units != kNoDraw);
   }
 
+  /// Just the kept set is wanted, and only top-p limits it.
+  NGRAMOPS_HOST_DEVICE bool is_cut_only() const {
+    return (goal == Goal::kKeptSet) & (top_k == 0) & (min_p == 0) & cuts;
+  }
+
   NGRAMOPS_HOST_DEVICE bool starts_with_top_k() const {
     return top_k > 0 && goal != Goal::kTokenAndLogProbs;
   }

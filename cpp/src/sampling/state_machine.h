@@ -56,11 +56,11 @@ class SamplingStateMachine {
   /// Before the first task: whether there is a token to choose, and no top-k.
   NGRAMOPS_HOST_DEVICE bool starts_by_weight() const { return step_ == kTopP || step_ == kDraw; }
 
-  /// Whether the result of the current search is the drawn token, or the last that is kept.
-  NGRAMOPS_HOST_DEVICE bool is_last_search() const { return step_ == kDraw; }
+  /// Whether the result of the current search is the drawn token.
+  NGRAMOPS_HOST_DEVICE bool is_drawing() const { return step_ == kDraw; }
 
   /// Goes on to the next task, which is also the first unless the request starts with top-k.
-  /// `found` is the result of the last one, if that was a search, and not the last.
+  /// `found` is the result of the last one, if that was a search, and not the drawn token.
   template <class Row>
   NGRAMOPS_TEAM Task advance(Row& row, const RowParams& params, const SearchResult& found) {
     if (task_ == Task::kLocate) {
@@ -80,7 +80,7 @@ class SamplingStateMachine {
     return proceed(row, params);
   }
 
-  /// `sort_key` is the last search's, or else `last()` once there is no task left.
+  /// `sort_key` is the drawn token's, or else `last()` once there is no task left.
   template <class Row>
   NGRAMOPS_TEAM SampleResult result(const Row& row, const RowParams& params,
                                     SortKey sort_key) const {
@@ -167,7 +167,6 @@ class SamplingStateMachine {
       last_ = range.last;
     } else {
       const uint32_t next = plan.drawn.bin;
-      if (!draws && min_p_last_ == kMaxSortKey) step_ = kDraw;  // Nothing follows this search.
       if (draws) search_.next = bins.key_range(next, next - !plan.draws_from_one_bin());
       return Task::kLocate;
     }

@@ -23,6 +23,8 @@ struct TextRules {
     } else if (part == kBans && given.banned_block >= 0) {
       banned =
           StringView::in_block(view.pool + view.string_offsets[given.banned_block], vocabulary);
+      prefetch(banned.trie.nodes), prefetch(banned.trie.links);
+      prefetch(banned.first_entries), prefetch(banned.completing);
     } else if (part == kBreakers) {
       controls = given, in_pool = &given;
     }

@@ -76,7 +76,7 @@ SampleResult sample_row(CpuRow& row, const void* scores, const RowParams& params
       continue;
     }
     found = row.locate(machine.binning(), machine.search());
-    if (machine.is_last_search()) return machine.result(row, params, found.sort_key);
+    if (machine.is_drawing()) return machine.result(row, params, found.sort_key);
   }
   return machine.result(row, params, machine.last());
 }

@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (threadIdx.x == (kSelectWarps - 3) * kWarpSize) args.load_slot(job.row, job);
     if (kOneBlockPerSm && !Source::kTagged && job.params.is_top_p_only()) row.warm_cache();
     __syncthreads();
-    if (fast_path.route() != TopPFastPath::Route::kNone) return finish_fast_path<Row>(args);
+    if (fast_path.draws()) return finish_fast_path<Row>(args);
     const SamplingStateMachine& machine = SampleMemory::machine();
     SortKey sort_key = run_tasks<Row>();
     cluster_arrive();

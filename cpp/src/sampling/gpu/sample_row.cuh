@@ -67,8 +67,8 @@ __device__ __forceinline__ void plan_tasks(const FirstPassPlan& plan, const int&
         SampleMemory::machine(lane_id()) = first;
         if (lane_id() == 0) memory.fast_path.enable(first.starts_by_weight(), stats.best);
       },
-      [&](const Binning& binning, float) {
-        memory.fast_path.plan<Row>(memory.job.params, binning, redraw_odds_log2);
+      [&](const Binning& binning, float best) {
+        memory.fast_path.plan<Row>(memory.job.params, binning, best, redraw_odds_log2);
       });
 }
 
@@ -81,10 +81,13 @@ __device__ __noinline__ void advance_machine() {
 }
 
 /// Carries out the machine's tasks, all but a last kOnlyMatch. Without that one, it returns the
-/// chosen sort key.
+/// chosen sort key. The fast path's cut takes the place of them all.
 template <class Row>
 __device__ SortKey run_tasks() {
   const SamplingStateMachine& machine = SampleMemory::machine();
+  const TopPFastPath& fast_path = SampleMemory::get().fast_path;
+  if (TopPFastPath::kCuts<Row> && fast_path.route() == TopPFastPath::Route::kCut)
+    return fast_path.find_cut<Row>();
   bool advanced = SampleMemory::get().job.params.starts_with_top_k();
   if (advanced && machine.task() == Task::kLocate) {
     if (Row::locate_by_histogram(machine.binning(), machine.search())) [[unlikely]]
@@ -98,9 +101,9 @@ __device__ SortKey run_tasks() {
     if (machine.task() == Task::kBuildHistogram) {
       Row::build_histogram(machine.binning(), machine.histogram_range(), machine.trims());
     } else if (machine.task() == Task::kLocate) {
-      const bool ends = machine.is_last_search();  // Read before the first warp can change it.
+      const bool draws = machine.is_drawing();  // Read before the first warp can change it.
       const SearchResult& found = Row::locate(machine.binning(), machine.search());
-      if (ends) return found.sort_key;
+      if (draws) return found.sort_key;
     } else {
       return machine.last();
     }

@@ -1,8 +1,9 @@
-// The usual request on a GPU: one token, after top-p alone. It gives the SamplingStateMachine's
-// token, without the serial code that the other requests need.
+// The usual requests on a GPU: one token or the kept set, after top-p alone. It gives the
+// SamplingStateMachine's result, without the serial code that the other requests need.
 #pragma once
 
 #include "sampling/cut_then_draw.h"
+#include "selection/bins.h"
 #include "selection/gpu/cluster_row.cuh"
 
 namespace ngramops::detail {
@@ -11,22 +12,30 @@ namespace ngramops::detail {
 /// the cut seldom changes which of its tokens is drawn. So one of the two searches can be saved.
 class TopPFastPath {
  public:
-  enum class Route { kNone, kOnlyMatch, kSearch };
+  enum class Route { kNone, kCut, kOnlyMatch, kSearch };
+
+  /// Whether the row can take Route::kCut. A sampler's seldom could, and its kernel is long enough.
+  template <class Row>
+  static constexpr bool kCuts = !Row::Slice::kEdited;
 
   /// For one thread, beside `plan`. The path is only for a row that `starts_by_weight`.
   __device__ void enable(bool enabled, float best) { enabled_ = enabled, best_ = best; }
 
   __device__ Route route() const { return enabled_ ? route_ : Route::kNone; }
+  __device__ bool draws() const { return route() > Route::kCut; }
 
   /// For one warp, before a barrier. Unless its factor is 0, the row has a histogram on `binning`.
   ///
   /// The draw goes before the cut if the odds that the cut matters are below 2^-redraw_odds_log2.
   /// That changes no result: a draw that does not stand is made again.
   template <class Row>
-  __device__ void plan(const RowParams& params, const Binning& binning, int redraw_odds_log2) {
+  __device__ void plan(const RowParams& params, const Binning& binning, float best,
+                       int redraw_odds_log2) {
     const bool writes = cuda::lane_id() == 0;
     if (!params.is_top_p_only() | (binning.factor == 0)) {
       if (writes) route_ = Route::kNone;
+      if (kCuts<Row> && (params.is_cut_only() & (binning.factor != 0)))
+        plan_cut<Row>(params, binning, best);
       return;
     }
     const Fraction u = params.u;
@@ -58,6 +67,12 @@ class TopPFastPath {
     }
     if (!bins.draws_from_one_bin()) [[unlikely]]
       plan_later_bin<Row>();
+  }
+
+  /// For every thread of the cluster. Gives the last sort key that is kept.
+  template <class Row>
+  __device__ SortKey find_cut() const {
+    return search_.wants_sort_key ? Row::locate(binning_, search_).sort_key : search_.range.last;
   }
 
   /// Only the thread that has the token gets its sort key; the others get kMaxSortKey.
@@ -95,6 +110,19 @@ class TopPFastPath {
   /// The top bin of probabilities has no upper bound, which would make every element a hit.
   __device__ ValueRange up_to_best(ValueRange values) const {
     return {values.low, min_of(values.high, best_)};
+  }
+
+  template <class Row>
+  __device__ void plan_cut(const RowParams& params, const Binning& binning, float best) {
+    const Weight target = params.top_p.target_in(Row::total());
+    const BinHit hit = Row::find_bins(binning, target, target).a;
+    const auto codec = Row::codec();
+    const auto bins =
+        make_bins(codec, binning, {codec.first_with(best), codec.last_above(-kInfinity)});
+    Search search = hit.search(target);
+    search.range = bins.key_range(hit.bin, hit.bin);
+    search.wants_sort_key = !hit.has_one_element() || bins.bin_of(search.range.last).bin < hit.bin;
+    if (cuda::lane_id() == 0) binning_ = binning, search_ = search, route_ = Route::kCut;
   }
 
   /// The rest of the plan, if the draw may fall after the bin of its least target.

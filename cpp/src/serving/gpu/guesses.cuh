@@ -13,20 +13,21 @@ namespace {
 
 inline constexpr int kMaxGuesses = 32;  ///< For one request.
 
-/// For one thread. Lists the drafts that lead to the node, and returns their number; or -1 if they
-/// are too many, or if padding or a bad parent is in the way.
-__device__ int32_t list_drafts_before(const DraftView& drafts, int32_t b, int32_t node) {
+/// For the thread that has set the path's depth to 0. Lists the drafts that lead to the node, and
+/// sets its depth: -1 if they are too many, or if padding or a bad parent is in the way.
+__device__ void list_drafts_before(const SamplerVerifyArgs& args, int32_t b, int32_t node) {
+  const DraftView& drafts = args.drafts;
   PendingTokens& pending = PendingTokens::get();
   int32_t depth = 0;
   NGRAMOPS_NO_UNROLL
   for (; node > 0; ++depth) {
     const int32_t token = drafts.drafts.ids(b).token(node - 1);
     const int32_t parent = drafts.parents.data ? drafts.parents.ids(b).token(node - 1) : node - 1;
-    if ((token < 0) | (parent < 0) | (parent >= node) | (depth == PendingTokens::kCapacity))
-      return -1;
+    if ((token < 0) | (parent < 0) | (parent >= node) | (depth == PendingTokens::kCapacity)) break;
     pending.tokens[depth] = token, pending.entries[depth] = -1, node = parent;
   }
-  return depth;
+  PathMemory::get().depth = node == 0 ? depth : -1;
+  StepMemory::get().output_row += depth;
 }
 
 /// Once the request is open.
@@ -39,6 +40,21 @@ __device__ bool can_guess(const SamplerVerifyArgs& args) {
   // In a tree, the nodes of one depth would all store their scores in the same place.
   const bool scores_fit = (request.logprobs < 0) | !args.drafts.parents.data;
   return needs_one_pass(args) & ((depth == 0) | ((depth > 0) & foreseen & scores_fit));
+}
+
+/// Draws the node's token and scores it, once the histogram is clear. Returns false for no guess.
+template <class Row, class Launch>
+__device__ __forceinline__ bool guess(const Launch& launch) {
+  if (!can_guess(launch.args)) return false;
+  const int32_t depth = PathMemory::get().depth;
+  const int32_t pending = StepMemory::get().record.request.lists_history ? depth : 0;
+  load_request<true>(launch.args, depth);
+  if (threadIdx.x == 0) PendingTokens::get().count = pending;
+  Row::init(launch);
+  __syncthreads();
+  // No other route can penalise the drafts.
+  if (pending > 0 && !Row::takes_top_k_step(launch)) return false;
+  return Row::draw_and_score(launch, true, [] {}) != Row::Outcome::kScanned || pending == 0;
 }
 
 /// For the first block of the last cluster. Returns where the guesses end; its node is negative

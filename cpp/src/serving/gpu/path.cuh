@@ -16,7 +16,7 @@ struct PathMemory {
   }
 };
 
-/// For every thread, but only the `depth` of the second warp's first counts. A barrier must follow.
+/// Two warps share the work, so a barrier must follow.
 __device__ void point_at(const SamplerVerifyArgs& args, int32_t b, int32_t node, int32_t depth) {
   if (threadIdx.x == kWarpSize) {
     PathMemory::get() = {b, node, depth};

@@ -161,7 +161,8 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const StepMemory& memory = StepMemory::get();
     const SampleResult& drawn = SampleMemory::get().drawn;
     const int32_t& top = memory.record.request.logprobs;
-    if (!is_plain) open_recorder(launch.args.view);
+    // A large batch hides these reads behind its rows. A small one has idle warps after them.
+    if (!kOneBlockPerSm || !is_plain) open_recorder(launch.args.view);
     const Outcome outcome = is_plain ? draw_in_one_pass(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
@@ -231,7 +232,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
     const auto prepare_late = [&] {
-      open_recorder(launch.args.view);
+      if (kOneBlockPerSm) open_recorder(launch.args.view);
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
     if constexpr (OnePass::kExists) {

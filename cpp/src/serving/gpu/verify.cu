@@ -9,16 +9,24 @@ namespace {
 
 using Launch = SelectionLaunch<StepPlan<SamplerVerifyArgs>>;
 
-/// Reads the slot into StepMemory. Returns false, with the results stored, if it is not live.
+/// Waits for the prior kernel, and reads the slot into StepMemory. Returns false, with the results
+/// stored, if it is not live.
 __device__ __forceinline__ bool open_request(const SamplerVerifyArgs& args, int32_t b,
                                              int32_t node) {
   StepMemory& memory = StepMemory::get();
+  // What depends on no array is worked out while the prior kernel runs.
+  const bool early =
+      !(args.slots.slots.is_array() | args.drafts.is_flat | args.bitmask.rows.is_array());
+  if (!early) pdl_wait_and_trigger();
   const int64_t slot = args.slots[b];
+  if (threadIdx.x == 3 * kWarpSize) memory.slot = slot, PassMemory::get().width = args.view.vocab;
+  point_at(args, b, node, 0);
+  if (threadIdx.x == 0) prefetch(args.drafts.drafts.ids(b).data);
+  if (early) pdl_wait_and_trigger();
   const cuda::Bytes16 word = load_record_word(args.view, slot);
+  if (threadIdx.x == kWarpSize && node > 0) list_drafts_before(args, b, node);
   const Fault found = args.fault<BlockTeam>(b);
   store_record_word(word);
-  if (threadIdx.x == 3 * kWarpSize) memory.slot = slot, PassMemory::get().width = args.view.vocab;
-  point_at(args, b, node, threadIdx.x == kWarpSize ? list_drafts_before(args.drafts, b, node) : 0);
   const bool faulty = BlockTeam::any(bool(found));
   if (!faulty && memory.record.is_live() && !args.drafts.is_padding(b)) return true;
   if (cluster_rank() != 0 || node != 0) return false;
@@ -67,41 +75,25 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   const PathMemory& path = PathMemory::get();
   const uint32_t each = kOneBlockPerSm ? launch.args.clusters_a_request : 1;
   const int32_t b = cluster_id() / each, node = kOneBlockPerSm ? cluster_id() - b * each : 0;
-  bool guesses = each > 1;
-  if (guesses && !args.drafts.is_flat) {
+  if (!args.drafts.is_flat) {
     ClusterRow<EditedRow<T>>::prefetch_start(
         Row::source(args.drafts.logits_of(b, node), args.logits.width));
   }
+  SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.init_multipliers(false);
-  pdl_wait_and_trigger();
   if (!open_request(args, b, node)) return;
-  for (bool goes_on = true; goes_on; guesses = false) {
-    const int32_t ahead = guesses ? path.depth : 0;
-    const int32_t pending = StepMemory::get().record.request.lists_history ? ahead : 0;
-    bool draws = !guesses || can_guess(args);
-    if (draws) {
-      load_request<kOneBlockPerSm>(args, ahead);
-      if (threadIdx.x == 5 * kWarpSize && !guesses)
-        prefetch_after(args.drafts, path.request, path.node);
-      if (kOneBlockPerSm && threadIdx.x == 0) PendingTokens::get().count = pending;
-      SelectionMemory::get().histogram.clear();
-      Row::init(launch);
-      __syncthreads();
-      draws = pending == 0 || Row::takes_top_k_step(launch);  // No other route can penalise them.
-    }
-    auto outcome = Row::Outcome::kScanned;
-    if (draws) {
-      outcome = Row::draw_and_score(launch, needs_one_pass(args) && !args.drafts.has_probs, [&] {
-        if (!guesses) draw_in_passes<Row>(launch);
-      });
-    }
-    if (guesses) {
-      goes_on = hand_in_guess(args, draws && (pending == 0 || outcome != Row::Outcome::kScanned));
-    } else {
-      Row::commit(launch, outcome);
-      goes_on = advance(args);
-    }
-  }
+  if (each > 1 && !hand_in_guess(args, guess<Row>(launch))) return;
+  do {
+    load_request<kOneBlockPerSm>(args);
+    if (threadIdx.x == 5 * kWarpSize) prefetch_after(args.drafts, path.request, path.node);
+    if (kOneBlockPerSm && threadIdx.x == 0) PendingTokens::get().count = 0;
+    SelectionMemory::get().histogram.clear();
+    Row::init(launch);
+    __syncthreads();
+    const bool is_plain = needs_one_pass(args) && !args.drafts.has_probs;
+    Row::commit(launch,
+                Row::draw_and_score(launch, is_plain, [&] { draw_in_passes<Row>(launch); }));
+  } while (advance(args));
 }
 
 }  // namespace
