@@ -145,7 +145,7 @@ def test_verify_is_one_step_after_another(device, slots, vocab, n, steps, mode):
     [
         (4, 40, 7, 40, "raw"),
         (1, 300, 24, 30, "processed"),
-        pytest.param(5, 9000, 3, 3, "raw", marks=pytest.mark.barriers),
+        pytest.param(4, 9000, 4, 4, "raw", marks=pytest.mark.barriers),
         pytest.param(8, 200, 3, 150, "raw", marks=pytest.mark.heavy),
         pytest.param(5, 151_936, 5, 25, "raw", marks=pytest.mark.heavy),
     ],

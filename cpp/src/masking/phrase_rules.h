@@ -52,10 +52,12 @@ struct PhraseRows {
   /// Calls `sink(token, entry)` for the tile's successors of each suffix that is a phrase prefix:
   /// children of the non-empty ones, or endings of all. Each member walks one suffix, and then the
   /// team shares long lists. `InOrder` finishes each suffix before the next longer one starts.
+  /// It needs no walk if `shared` `has_lists` from such a call, with fewer suffixes than members.
   template <class Team, bool InOrder = false, class Sink>
   NGRAMOPS_TEAM void for_each_successor(Successors kind, Suffixes of_history,
                                         const RowHistory& history, const LogitTile& tile,
-                                        IndexRange* shared, const Sink& sink) const {
+                                        IndexRange* shared, const Sink& sink,
+                                        bool has_lists = false) const {
     const auto feed = [&](IndexRange range, int first, int step) {
       for (uint32_t entry = range.begin + first; entry < uint32_t(range.end); entry += step) {
         const int32_t token = token_of(kind, entry);
@@ -65,7 +67,7 @@ struct PhraseRows {
     const auto [root, longest, linked] = of_history;
     for (int64_t base = kind == Successors::kChildren; base <= longest; base += Team::size()) {
       const auto suffixes = static_cast<int>(min_of<int64_t>(Team::size(), longest - base + 1));
-      if (Team::rank() < suffixes) {
+      if (!has_lists && Team::rank() < suffixes) {
         const auto length = static_cast<int32_t>(base + Team::rank());
         const int32_t node =
             linked < 0 ? trie.walk(root, history.tokens.from(history.length - length), length)
@@ -196,7 +198,8 @@ struct BiasEndings {
       ++matches;
       prefetch(phrases.trie.values + ending), prefetch(tile.in + token * tile.item_bytes());
     };
-    phrases.for_each_successor<Team>(Successors::kEndings, suffixes, history, tile, shared, count);
+    phrases.for_each_successor<Team, true>(Successors::kEndings, suffixes, history, tile, shared,
+                                           count);
     matches = Team::sum(matches);
     if (matches == 0) return;
     const TokenAccumulator<Team> sums(scratch, matches, tile.size());
@@ -207,8 +210,9 @@ struct BiasEndings {
     sums.apply(
         tile,
         [&](const LogitTile& part) {
-          phrases.for_each_successor<Team, true>(Successors::kEndings, suffixes, history, part,
-                                                 shared, add);
+          phrases.for_each_successor<Team, true>(
+              Successors::kEndings, suffixes, history, part, shared, add,
+              suffixes.longest < Team::size() && part.size() == tile.size());
         },
         [](float logit, uint32_t sum) { return logit + bit_cast<float>(sum); });
   }

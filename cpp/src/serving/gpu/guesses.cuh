@@ -63,13 +63,18 @@ __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& ar
   __shared__ struct {
     int32_t token, child;
   } guesses[kMaxGuesses];
+  SlotRecord& record = StepMemory::get().record;
+  const SlotView& slot = StepMemory::get().recorder.slot;
+  const ListedTokens listed = slot.listed(record.request, record.progress);
+  if (4 * threadIdx.x < listed.count) prefetch_near(&listed[4 * threadIdx.x]);
+  if (threadIdx.x < record.request.sizes.bad_words)
+    prefetch_near(slot.lists.bad_words + threadIdx.x);
   NGRAMOPS_NO_UNROLL
   for (int32_t node = warp_id(); node <= args.drafts.size(); node += kSelectWarps) {
     const int32_t token = as_token(args.tokens[args.output_row(b, node)]);
     const int32_t child = args.drafts.child<WarpTeam>(b, node, token);
     if (lane_id() == 0) guesses[node] = {token, child};
   }
-  SlotRecord& record = StepMemory::get().record;
   int32_t node = 0, depth = 0;
   // Each depth's results wait with a lane of the last warp, so that all are stored at once.
   const int32_t own_depth = threadIdx.x - (kSelectThreads - kMaxGuesses);
@@ -115,16 +120,19 @@ __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, boo
       is_last = count_arrival(args.view.records[memory.slot].guesses, others) == others;
     }
     open_recorder(args.view);
-    is_last = BlockTeam::any(is_last);
-    const PathMemory reached = is_last ? record_guesses(args, b) : PathMemory{b, -1, 0};
+    const PathMemory reached =
+        BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1, -1};
     if (threadIdx.x == 0) rest = reached;
-    if (is_last && reached.node < 0)
-      args.end_path<BlockTeam>(b, reached.depth, memory.record.progress.finished,
-                               memory.record.text);
   }
   cluster_sync();
   const auto [_, node, depth] = map_to_block(0, rest);
-  if (node < 0) return cluster_arrive(), cluster_wait(), false;
+  if (node < 0) {
+    cluster_arrive();
+    if (cluster_rank() == 0 && depth >= 0)
+      args.end_path<BlockTeam>(b, depth, memory.record.progress.finished, memory.record.text);
+    cluster_wait();
+    return false;
+  }
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, memory.slot));
   point_at(args, b, node, depth);

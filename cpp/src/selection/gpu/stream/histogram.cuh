@@ -21,12 +21,6 @@ class ClusterHistogram {
     store_pack(carries_ + 4 * threadIdx.x, Pack<uint32_t>{});
   }
 
-  /// As `clear`, for that bin and the lower ones.
-  __device__ void clear_through(uint32_t last) {
-    for (uint32_t bin = threadIdx.x; bin <= last; bin += kSelectThreads)
-      sums_[bin] = reinterpret_cast<uint16_t*>(carries_)[bin] = 0;
-  }
-
   __device__ void add(BinnedValue binned, uint32_t count = 1) {
     binned.mantissa *= count;
     carry(binned, atomicAdd(sums_ + binned.bin, binned.mantissa));
@@ -109,12 +103,39 @@ class ClusterHistogram {
     for (int i = 0; i < 2; ++i)
       sums[i] = sums[i] << binning.left_shift(upper - i) >> (binning.right_shift(upper - i) & 63);
     const Weight inclusive = cuda::warp_inclusive_sum(sums[0] + sums[1]);
-    octave_prefixes_[depth + 1] = inclusive - sums[1], octave_prefixes_[depth + 2] = inclusive;
-    if (cuda::lane_id() == 0) octave_prefixes_[0] = 0, blocks_ = blocks, carried_ = carried;
+    if (depth < kPrefixes)
+      octave_prefixes_[depth + 1] = inclusive - sums[1], octave_prefixes_[depth + 2] = inclusive;
+    if (cuda::lane_id() != 0) return;
+    octave_prefixes_[0] = 0, blocks_ = blocks, carried_ = carried, trimmed_ = {};
   }
 
-  __device__ Weight total() const { return octave_prefixes_[kOctaves]; }
-  __device__ int blocks() const { return blocks_; }
+  /// For every thread, with the mantissas of its elements that `trim` is to keep of its bin.
+  __device__ void keep_of_last_bin(uint64_t own) {
+    own = cuda::warp_inclusive_sum(own);
+    if (cuda::lane_id() == cuda::kWarpSize - 1 && own != 0)
+      atomicAdd(&trimmed_.last_bins[trimmed_.count], own);
+  }
+
+  /// For one warp, at most twice, after a barrier over the `blocks` that made that call. Drops the
+  /// rest of the bin, and the lower ones. Only the total changes, so that no target reaches them.
+  __device__ void trim(const Binning& binning, uint32_t bin, int blocks) {
+    if (bin < binning.lowest_bin()) return;
+    const int octave = bin / kBinsPerOctave;
+    const uint32_t own = octave * kBinsPerOctave + cuda::lane_id();
+    uint64_t kept = 0, sum;
+    cuda::load_from_blocks(blocks, trimmed_.last_bins[trimmed_.count],
+                           [&](uint64_t part) { kept += part; });
+    const uint64_t whole = mantissas(own);
+    kept = own > bin ? whole : own == bin ? kept : 0;
+    cuda::WarpTeam::exclusive_sum(kept * multipliers_[cuda::lane_id()], sum);
+    cuda::warp_sync();
+    if (cuda::lane_id() != 0) return;
+    const Weight last = sum << binning.left_shift(octave) >> binning.right_shift(octave);
+    trimmed_.dropped = octave_prefixes_[kOctaves] - octave_prefixes_[binning.top - octave] - last;
+    ++trimmed_.count;
+  }
+
+  __device__ Weight total() const { return octave_prefixes_[kOctaves] - trimmed_.dropped; }
   __device__ const uint32_t* multipliers() const { return multipliers_; }
 
   /// The sum of a bin's mantissas, over all the parts.
@@ -186,6 +207,8 @@ class ClusterHistogram {
 
  private:
   static constexpr int kEach = kBins / kSelectThreads;
+  static constexpr int kPrefixes =
+      round_up(kOctaves, cuda::kWarpSize / 2);  ///< That `find_bins` reads.
   using Pair = Pack<uint32_t, 2>;
   using Octaves = Pack<uint64_t>;
 
@@ -203,7 +226,12 @@ class ClusterHistogram {
   uint32_t multipliers_[kBinsPerOctave];
   alignas(16) uint64_t octaves_[kBins / kBinsPerOctave];
   /// The weight before each octave from the top, over all the parts.
-  Weight octave_prefixes_[2 * cuda::kWarpSize + 1];
+  Weight octave_prefixes_[kPrefixes + 2];
+  struct {
+    unsigned long long last_bins[2];  ///< One for each trim, since other blocks read them late.
+    Weight dropped;
+    int count;
+  } trimmed_;
   BinHitPair hits_;
   int blocks_;
   uint32_t carried_;  ///< A bit for each two octaves.

@@ -20,20 +20,16 @@ class HistogramBuilder {
                                           bool trims) {
     const Binning binning = shared_binning;
     const Bins<Value> bins{Slice().codec, binning, range};
+    if (trims) return trim(bins);
     const bool whole = memory().search.list.contains(range);
-    trims = trims && !whole && histogram().blocks() == cuda::cluster_size();
-    const uint32_t stale = trims ? bins.bin_of(range.last + 1).bin : kBins - 1;
     if (memory().has_histogram) {
       cuda::cluster_sync();  // Other blocks may still be reading the last histogram.
-      histogram().clear_through(stale);
+      histogram().clear();
       __syncthreads();
     }
     if (whole) {
       memory().search.list.held().for_each(
           range, [&](SortKey sort_key, uint32_t) { histogram().add(bins.bin_of(sort_key)); });
-    } else if (trims) {
-      if (stale >= binning.lowest_bin() && stale == bins.bin_of(range.last).bin)
-        add_bin(bins, stale);
     } else {
       add_chunks(binning, range.last);
     }
@@ -49,18 +45,31 @@ class HistogramBuilder {
   __device__ static SelectionMemory& memory() { return SelectionMemory::get(); }
   __device__ static ClusterHistogram& histogram() { return memory().histogram; }
 
-  __device__ static void add_bin(const Bins<Value>& bins, uint32_t bin) {
-    const KeyRange range = bins.key_range(bin, bin);
-    if (memory().search.list.contains(range)) {
-      if (cuda::cluster_rank() != 0) return;
-      return memory().search.list.held().for_each(range, [&](SortKey sort_key, uint32_t) {
-        if (bins.bin_of(sort_key).bin == bin) histogram().add(bins.bin_of(sort_key));
-      });
+  /// Weighs only the bin in which the range ends, and only if it ends inside.
+  __device__ static void trim(const Bins<Value>& bins) {
+    const SortKey last = bins.binned_range.last;
+    const uint32_t bin = bins.bin_of(last + 1).bin;
+    int blocks = 1;
+    if (bin >= bins.binning.lowest_bin() && bin == bins.bin_of(last).bin) {
+      const KeyRange range = bins.key_range(bin, bin);
+      uint64_t own = 0;
+      const auto add = [&](BinnedValue binned, uint32_t count) {
+        own += binned.bin == bin ? binned.mantissa * count : 0;
+      };
+      if (memory().search.list.contains(range)) {
+        memory().search.list.held().for_each(
+            range, [&](SortKey sort_key, uint32_t) { add(bins.bin_of(sort_key), 1); });
+      } else {
+        blocks = cuda::cluster_size();
+        Slice().visit(range, {}, [&](Value value, uint32_t, int count) {
+          add(bins.binning.bin_of(to_float(value)), count);
+        });
+      }
+      histogram().keep_of_last_bin(own);
+      blocks == 1 ? __syncthreads() : cuda::cluster_sync();
     }
-    Slice().visit(range, {}, [&](Value value, uint32_t, int count) {
-      const BinnedValue binned = bins.binning.bin_of(to_float(value));
-      if (binned.bin == bin) histogram().add(binned, count);
-    });
+    if (cuda::warp_id() == 0) histogram().trim(bins.binning, bin, blocks);
+    __syncthreads();
   }
 
   __device__ static void add_chunks(const Binning& binning, SortKey limit) {
