@@ -22,6 +22,10 @@ function(ngramops_configure target)
   set(hip ${host} ${clang} -Wno-sign-compare -Wno-unused-const-variable)
   if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
     list(APPEND host ${clang})
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    # A call clears and copies dozens of small views, for which GCC's `rep` is slow to start.
+    list(APPEND host -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign
+                     -mmemcpy-strategy=vector_loop:512:noalign,libcall:-1:noalign)
   endif()
   set(device -fmad=false --expt-relaxed-constexpr -Werror=cross-execution-space-call
              -Xcompiler=-Wall,-ffp-contract=off --compress-mode=size)

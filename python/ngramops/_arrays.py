@@ -84,6 +84,16 @@ class NumPy(KnownFramework):
 
 
 class Torch(KnownFramework):
+    # Every call asks these two, and torch's attributes are slow to look up.
+
+    @functools.cached_property
+    def count_modes(self) -> Any:
+        return imported.torch._C._len_torch_function_stack
+
+    @functools.cached_property
+    def jit_is_tracing(self) -> Any:
+        return imported.torch._C._is_tracing
+
     def empty(self, like: Array, shape: Shape, dtype: str, stream: int | None) -> Array:
         torch = imported.torch  # It parses a size faster by keyword.
         if stream is None or not like.is_cuda:

@@ -16,16 +16,17 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
     like = arguments[op.like]
     torch = getattr(imported, "torch", None)
     # A tracer sees only torch's own ops. make_fx and export set a torch function mode.
-    if torch is not None and (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_function_stack()
-        or torch._C._is_tracing()
-    ):
+    if torch is not None and torch.compiler.is_dynamo_compiling():
+        framework, may_be_traced = None, True
+    else:
+        framework = FRAMEWORKS.get(type(like)) or framework_of(like)
+        may_be_traced = framework is TORCH and (TORCH.count_modes() or TORCH.jit_is_tracing())
+    if may_be_traced:
         from ngramops import _torch_trace
 
         if _torch_trace.is_traced(like):
             return _torch_trace.call(op, arguments, out, stream, writes)
-    framework = FRAMEWORKS.get(type(like)) or framework_of(like)
+        framework = framework_of(like)
     # The usual call, without the steps of `run` that it does not need: they cost a tenth of it.
     seeded = op.random is None or arguments[op.random.seed] is not None
     if framework is TORCH and stream is None and op.has_one_array and seeded:

@@ -40,6 +40,11 @@ struct SampleArgs {
   /// Whether `load_params` reads memory that earlier work may be writing.
   NGRAMOPS_HOST_DEVICE bool params_in_arrays() const { return steps | filters.has_arrays(); }
 
+  NGRAMOPS_HOST_DEVICE void prefetch_params(int64_t b) const {
+    if (!steps) return filters.prefetch_row(b);
+    if (!step.slots.is_array()) step.state.prefetch_slot(b);
+  }
+
   // A job is filled in three parts, which a kernel gives to different warps. The last two need the
   // first, and only `load_params` is needed to start reading the row.
 

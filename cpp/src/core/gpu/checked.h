@@ -97,7 +97,7 @@ void run_with_scratch(Stream stream, void* scratch, size_t planned, const Run& r
 DeviceFacts query_device(Stream stream);
 
 void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
-                    std::atomic<uint64_t>& configured);
+                    KernelState& state);
 
 /// Returns whether the stream is being captured. Its graph then holds a reference.
 bool retain_if_capturing(Stream stream, const std::shared_ptr<void>& kept);

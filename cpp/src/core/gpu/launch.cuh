@@ -10,8 +10,8 @@ namespace ngramops::detail::cuda {
 template <auto Kernel, class Args>
 void launch(Stream stream, const Geometry& geometry, const Args& args) {
   static_assert(std::is_same_v<decltype(Kernel), void (*)(Args)>);
-  static std::atomic<uint64_t> configured{0};
-  launch_kernel(stream, reinterpret_cast<const void*>(Kernel), geometry, &args, configured);
+  static KernelState state;
+  launch_kernel(stream, reinterpret_cast<const void*>(Kernel), geometry, &args, state);
 }
 
 /// Returns once earlier work on the stream is complete and visible.

@@ -38,13 +38,13 @@ bool is_capturing(Stream stream) {
 }
 
 void launch_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
-                   std::atomic<uint64_t>& configured) {
+                   KernelState& state) {
   if (geometry.blocks > std::numeric_limits<int32_t>::max()) {
     fail(stream.op, "the input needs ", geometry.blocks, " thread blocks; a launch holds 2^31 - 1");
   }
   require_device(stream.op, stream.device);
   const DeviceGuard guard(stream);
-  enqueue_kernel(stream, kernel, geometry, args, configured);
+  enqueue_kernel(stream, kernel, geometry, args, state);
 }
 
 void wait_for(Stream stream, void* producer) {

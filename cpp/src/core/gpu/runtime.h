@@ -59,10 +59,16 @@ DeviceFacts device_facts(Stream stream);
 
 bool is_capturing(Stream stream);
 
-/// Launches a kernel that takes one struct. `configured` has a bit for each device on which the
-/// kernel's shared-memory limit has been raised. Kernels use `launch` of launch.cuh.
+/// What one kernel's launches leave for the next.
+struct KernelState {
+  std::atomic<uint64_t> configured =
+      0;  ///< A bit for each device with a raised shared-memory limit.
+  std::atomic<void*> handle = nullptr;  ///< The driver's, for all devices.
+};
+
+/// Launches a kernel that takes one struct. Kernels use `launch` of launch.cuh.
 void launch_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
-                   std::atomic<uint64_t>& configured);
+                   KernelState& state);
 
 /// The device's address for pinned host memory; null for pageable memory.
 const void* map_pinned(Stream stream, const void* host);

@@ -76,16 +76,16 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   const Row row;
   FirstPassPlan& plan = SampleMemory::get().plan;
   TopPFastPath& fast_path = SampleMemory::get().fast_path;
+  if (threadIdx.x == kWarpSize) args.prefetch_params(b);
+  if (threadIdx.x == 2 * kWarpSize)
+    args.random.seeds.prefetch_entry(b), args.random.offsets.prefetch_entry(b);
   row.init(Source::of(args.in.row<const T>(b), args.in.width), false, launch.grid);
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.init_multipliers(args.probabilities);
 
   // Parameters that are numbers are loaded while the prior kernel runs.
   const bool early = !args.params_in_arrays();
-  if (!early) {
-    if (threadIdx.x == kWarpSize) args.filters.prefetch_row(b);
-    pdl_wait_and_trigger();
-  }
+  if (!early) pdl_wait_and_trigger();
   // The last warp has the least of the row.
   const bool loads_params = threadIdx.x == kSelectThreads - 1;
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.

@@ -26,6 +26,13 @@ struct StateView {
     return ((flags == 0) & (length >= 0) & (length < tokens.width)) ? column : -1;
   }
 
+  /// Asks for what a step reads of it.
+  NGRAMOPS_HOST_DEVICE void prefetch_slot(int64_t slot) const {
+    const auto each = [&](const auto&... views) { (views.prefetch_entry(slot), ...); };
+    each(top_k, top_p, lengths, finished, skip, max_lengths);
+    each(reset_tokens, decay, cum_log_probs, initial_top_p, top_p_min);
+  }
+
   /// Of row `b`'s slot. `appends` adds the length of a live one.
   NGRAMOPS_HOST_DEVICE void validate(int64_t b, int64_t slot, bool appends, Fault& fault) const {
     fault.require_index("slots", b, slot, INT64_MIN, tokens.rows - 1);

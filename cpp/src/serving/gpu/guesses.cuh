@@ -43,9 +43,10 @@ __device__ bool can_guess(const SamplerVerifyArgs& args) {
 }
 
 /// Draws the node's token and scores it, once the histogram is clear. Returns false for no guess.
+/// When it returns, no block reads the slot any more.
 template <class Row, class Launch>
 __device__ __forceinline__ bool guess(const Launch& launch) {
-  if (!can_guess(launch.args)) return false;
+  if (!can_guess(launch.args)) return cluster_sync(), false;
   const int32_t depth = PathMemory::get().depth;
   const int32_t pending = StepMemory::get().record.request.lists_history ? depth : 0;
   load_request<true>(launch.args, depth);
@@ -53,8 +54,15 @@ __device__ __forceinline__ bool guess(const Launch& launch) {
   Row::init(launch);
   __syncthreads();
   // No other route can penalise the drafts.
-  if (pending > 0 && !Row::takes_top_k_step(launch)) return false;
-  return Row::draw_and_score(launch, true, [] {}) != Row::Outcome::kScanned || pending == 0;
+  if (pending > 0 && !Row::takes_top_k_step(launch)) return cluster_sync(), false;
+  const bool scanned =
+      Row::template draw_and_score<false>(launch, true, [] {}) == Row::Outcome::kScanned;
+  if (StepMemory::get().record.request.logprobs >= 0) {
+    cluster_sync_all_memory();  // The scores go out before the guess does.
+  } else if (scanned) {
+    cluster_sync();
+  }
+  return !scanned || pending == 0;
 }
 
 /// For the first block of the last cluster. Returns where the guesses end; its node is negative
@@ -105,11 +113,8 @@ __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, boo
   NGRAMOPS_SHARED(PathMemory, rest);
   StepMemory& memory = StepMemory::get();
   const int32_t b = PathMemory::get().request;
-  // No block reads the slot any more, and their scores go out before the guess does.
-  const bool scores = memory.record.request.logprobs >= 0;
-  scores ? cluster_sync_all_memory() : cluster_sync();
   // Between them, the clusters do this for every depth.
-  if (!scores && cluster_rank() == cluster_size() - 1 && warp_id() == 1)
+  if (memory.record.request.logprobs < 0 && cluster_rank() == cluster_size() - 1 && warp_id() == 1)
     args.scores.store_nothing<WarpTeam>(args.output_row(b, PathMemory::get().node));
   if (cluster_rank() == 0) {
     bool is_last = false;

@@ -21,7 +21,8 @@ struct PendingTokens {
     return memory;
   }
 
-  /// For every thread of a block, whose own list it changes. Returns false if a token drops out.
+  /// For every thread of the cluster. Each block changes its own list. Returns false if a token
+  /// drops out.
   template <class Slice>
   __device__ bool penalize(KeyList list) {
     const Slice slice;
@@ -43,6 +44,7 @@ struct PendingTokens {
       value = edits.value(i, entry, to_float(slice.row.base[position]));
       *own = slice.codec.encode(value, position);
     }
+    cuda::cluster_sync();  // No block reads the slot any more.
     return !cuda::BlockTeam::any(!(value > -kInfinity));
   }
 

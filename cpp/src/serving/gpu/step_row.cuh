@@ -154,16 +154,16 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   }
 
   /// Draws the token and scores it. Unless the row `is_plain` and one pass finds a token,
-  /// `draw_otherwise` draws it.
-  template <class DrawOtherwise>
+  /// `draw_otherwise` draws it. With `kRecords` it also opens the recorder.
+  template <bool kRecords = true, class DrawOtherwise>
   __device__ __forceinline__ static Outcome draw_and_score(const Launch& launch, bool is_plain,
                                                            const DrawOtherwise& draw_otherwise) {
     const StepMemory& memory = StepMemory::get();
     const SampleResult& drawn = SampleMemory::get().drawn;
     const int32_t& top = memory.record.request.logprobs;
     // A large batch hides these reads behind its rows. A small one has idle warps after them.
-    if (!kOneBlockPerSm || !is_plain) open_recorder(launch.args.view);
-    const Outcome outcome = is_plain ? draw_in_one_pass(launch) : Outcome::kScanned;
+    if (kRecords && (!kOneBlockPerSm || !is_plain)) open_recorder(launch.args.view);
+    const Outcome outcome = is_plain ? draw_in_one_pass<kRecords>(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
       OnePass::store_scores(launch.args.scores, memory.output_row, top);
@@ -229,10 +229,11 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
 
  private:
   /// With kScanned, the general passes have set `drawn`.
+  template <bool kRecords>
   __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
     const auto prepare_late = [&] {
-      if (kOneBlockPerSm) open_recorder(launch.args.view);
+      if (kRecords && kOneBlockPerSm) open_recorder(launch.args.view);
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
     if constexpr (OnePass::kExists) {

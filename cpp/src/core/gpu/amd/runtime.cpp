@@ -25,7 +25,7 @@ DeviceFacts query_device(Stream stream) {
 }
 
 void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
-                    std::atomic<uint64_t>&) {
+                    KernelState&) {
   if (geometry.blocks * geometry.threads > UINT32_MAX)
     fail(stream.op, "the input needs more threads than the 2^32 - 1 of a launch");
   void* parameters[] = {const_cast<void*>(args)};

@@ -36,9 +36,9 @@ int largest_cluster(Stream stream) {
   return std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
 }
 
-/// The runtime cannot say whether a thread has a context, so the driver is asked.
-struct ContextCalls {
-  explicit ContextCalls(const char* op) {
+/// The runtime cannot say whether a thread has a context, and its launches take 0.2 µs longer.
+struct DriverCalls {
+  explicit DriverCalls(const char* op) {
     const auto find = [op]<class Function>(const char* name, Function& function) {
       void* address = nullptr;
       check(op, cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault));
@@ -46,14 +46,16 @@ struct ContextCalls {
     };
     find("cuCtxGetCurrent", get_current);
     find("cuCtxSetCurrent", set_current);
+    find("cuLaunchKernelEx", launch);
   }
 
   PFN_cuCtxGetCurrent_v4000 get_current;
   PFN_cuCtxSetCurrent_v4000 set_current;
+  PFN_cuLaunchKernelEx_v11060 launch;
 };
 
-const ContextCalls& context_calls(const char* op) {
-  static const ContextCalls calls(op);
+const DriverCalls& driver_calls(const char* op) {
+  static const DriverCalls calls(op);
   return calls;
 }
 
@@ -62,13 +64,13 @@ const ContextCalls& context_calls(const char* op) {
 DeviceGuard::DeviceGuard(Stream stream) {
   if (current_device(stream.op) == stream.device) return;
   CUcontext previous = nullptr;
-  context_calls(stream.op).get_current(&previous);
+  driver_calls(stream.op).get_current(&previous);
   check(stream.op, cudaSetDevice(stream.device));
   previous_ = reinterpret_cast<uintptr_t>(previous);
 }
 
 DeviceGuard::~DeviceGuard() {
-  if (previous_) context_calls("").set_current(reinterpret_cast<CUcontext>(*previous_));
+  if (previous_) driver_calls("").set_current(reinterpret_cast<CUcontext>(*previous_));
 }
 
 DeviceFacts query_device(Stream stream) {
@@ -86,12 +88,12 @@ DeviceFacts query_device(Stream stream) {
 }
 
 void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
-                    std::atomic<uint64_t>& configured) {
+                    KernelState& state) {
   const uint64_t device_bit = uint64_t{1} << stream.device;
   // Static shared memory counts towards the default limit, so leave room for some.
-  if (geometry.shared_bytes > kDefaultSharedLimit / 2 && !(configured & device_bit)) {
+  if (geometry.shared_bytes > kDefaultSharedLimit / 2 && !(state.configured & device_bit)) {
     allow_all_shared_memory(stream, kernel);
-    configured |= device_bit;
+    state.configured |= device_bit;
   }
 
   cudaLaunchAttribute attributes[2] = {};
@@ -104,14 +106,32 @@ void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry,
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config{.gridDim = dim3(static_cast<unsigned>(geometry.blocks)),
-                                  .blockDim = dim3(geometry.threads),
-                                  .dynamicSmemBytes = static_cast<size_t>(geometry.shared_bytes),
-                                  .stream = handle_of(stream),
-                                  .attrs = attributes,
-                                  .numAttrs = count};
+  const auto blocks = static_cast<unsigned>(geometry.blocks);
+  const unsigned threads = geometry.threads, bytes = geometry.shared_bytes;
   void* parameters[] = {const_cast<void*>(args)};
+  if (void* const handle = state.handle) {
+    static_assert(sizeof(CUlaunchAttribute) == sizeof(cudaLaunchAttribute));
+    const CUlaunchConfig config{blocks,
+                                1,
+                                1,
+                                threads,
+                                1,
+                                1,
+                                bytes,
+                                handle_of(stream),
+                                reinterpret_cast<CUlaunchAttribute*>(attributes),
+                                count};
+    const auto function = static_cast<CUfunction>(handle);
+    if (driver_calls(stream.op).launch(&config, function, parameters, nullptr) == CUDA_SUCCESS)
+      return;
+  }
+  // The runtime loads the kernel, gives a new thread its context, and reports any other error.
+  const cudaLaunchConfig_t config{dim3(blocks),      dim3(threads), bytes,
+                                  handle_of(stream), attributes,    count};
   check(stream.op, cudaLaunchKernelExC(&config, kernel, parameters));
+  cudaKernel_t handle = nullptr;
+  check(stream.op, cudaGetKernel(&handle, kernel));
+  state.handle = handle;
 }
 
 const void* map_pinned(Stream stream, const void* host) {
