@@ -15,8 +15,8 @@ REPLAYS = 9
 WARM_REPLAYS = 2
 SLOW_CALL_US = 3000
 """Beside a call this long, a launch costs nothing, so three eager calls time it."""
-SCRUB_SECONDS = 0.2
-"""For a while after memory is freed, the card is slower. The driver probably clears it."""
+SCRUBBED_A_SECOND = 3e11
+"""Bytes. For a while after memory is freed the card is slower: the driver probably clears it."""
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Bench:
         self._random = {"generator": self._generator, "device": device}
         self._shared: dict[object, Any] = {}
         self._graph: Any = None
-        self._frees = 0
+        self._freed = self._bytes_freed()
         if self.on_gpu:
             torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
 
@@ -97,6 +97,10 @@ class Bench:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) * 1e6 / len(inputs)
 
+    def _bytes_freed(self) -> int:
+        stats = torch.cuda.memory_stats() if self.on_gpu else {}
+        return int(stats.get("reserved_bytes.all.freed", 0))
+
     def _replayed(self, run: Function, inputs: Sequence[Inputs]) -> float:
         free, total = torch.cuda.mem_get_info()
         if free < total / 4:  # torch cannot give cached memory back while it captures.
@@ -110,11 +114,9 @@ class Bench:
             outputs = [run(*each) for each in inputs]  # Kept, so that no two calls share one.
         finally:
             graph.capture_end()
-        frees = torch.cuda.memory_stats()["num_device_free"]
-        if frees != self._frees:
-            self._frees = frees
-            torch.cuda.synchronize()
-            time.sleep(SCRUB_SECONDS)
+        freed = self._bytes_freed()
+        time.sleep((freed - self._freed) / SCRUBBED_A_SECOND)
+        self._freed = freed
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(self._replays + 1)]
         marks[0].record()
         for mark in marks[1:]:
