@@ -66,7 +66,7 @@ struct DraftView {
   template <class Team>
   NGRAMOPS_TEAM int32_t child(int64_t b, int32_t node, int32_t token) const {
     if (node == size()) return -1;
-    if (!parents.data) return (drafts.ids(b)[node] == token) & (token >= 0) ? node + 1 : -1;
+    if (!parents.data) return ((drafts.ids(b)[node] == token) & (token >= 0)) ? node + 1 : -1;
     if (token < 0) return -1;
     int32_t i = node + Team::rank();
     while (i < size() && (drafts.ids(b)[i] != token || parents.ids(b)[i] != node))
