@@ -133,7 +133,7 @@ struct alignas(kSlotAlignment) SlotRecord {
   NGRAMOPS_HOST_DEVICE int32_t listed() const { return request.sizes.biased + progress.counted; }
   NGRAMOPS_HOST_DEVICE Upkeep upkeep() const {
     if (request.has_dry | request.has_budget | (request.ngram_size > 0)) return Upkeep::kAll;
-    return request.follows_text | progress.has_passing_bans ? Upkeep::kStrings : Upkeep::kCounts;
+    return (request.follows_text | progress.has_passing_bans) ? Upkeep::kStrings : Upkeep::kCounts;
   }
   NGRAMOPS_HOST_DEVICE bool has_bans() const {
     return progress.has_passing_bans | request.has_lasting_bans;
