@@ -16,12 +16,10 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
     like = arguments[op.like]
     torch = getattr(imported, "torch", None)
     # A tracer sees only torch's own ops. make_fx and export set a torch function mode.
-    if torch is not None and torch.compiler.is_dynamo_compiling():
-        framework, may_be_traced = None, True
-    else:
-        framework = FRAMEWORKS.get(type(like)) or framework_of(like)
-        may_be_traced = framework is TORCH and (TORCH.count_modes() or TORCH.jit_is_tracing())
-    if may_be_traced:
+    if (torch is not None and torch.compiler.is_dynamo_compiling()) or (
+        (framework := FRAMEWORKS.get(type(like)) or framework_of(like)) is TORCH
+        and (TORCH.count_modes() or TORCH.jit_is_tracing())
+    ):
         from ngramops import _torch_trace
 
         if _torch_trace.is_traced(like):
