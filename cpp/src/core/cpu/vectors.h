@@ -23,6 +23,7 @@ namespace {  // Each level has its own.
 constexpr int kLanes = kVectorBytes / sizeof(float);
 
 using FloatVector [[gnu::vector_size(kVectorBytes)]] = float;
+using WordVector [[gnu::vector_size(kVectorBytes)]] = uint32_t;
 
 inline FloatVector splat(float value) { return value - FloatVector{}; }
 
@@ -72,6 +73,9 @@ inline uint32_t lanes_not_below(FloatVector a, FloatVector b) {
 inline LaneMask either_is_nan(FloatVector a, FloatVector b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q);
 }
+inline uint32_t nonzero_lanes(WordVector a) {
+  return _mm512_test_epi32_mask(reinterpret_cast<__m512i>(a), reinterpret_cast<__m512i>(a));
+}
 #else
 using LaneMask = decltype(FloatVector{} < FloatVector{});
 inline uint32_t bits_of_mask(LaneMask mask) {
@@ -99,6 +103,7 @@ inline LaneMask either_is_nan(FloatVector a, FloatVector b) {
   return (a != a) | (b != b);
 #endif
 }
+inline uint32_t nonzero_lanes(WordVector a) { return bits_of_mask(a != 0); }
 #endif
 
 // The compiler does not find the float16 instructions by itself.

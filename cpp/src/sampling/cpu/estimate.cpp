@@ -35,7 +35,7 @@ std::optional<SampleResult> draw_by_estimate(CpuRow& row, const RowParams& param
   const Binning binning = Binning::around(best, params.factor, false);
   const double total = in_best * static_cast<double>(binning.weight(best));
   SortedTopK& list = row.sorted_top_k();
-  for (const int32_t few : {1, 16, kMaxSortedTopK}) {
+  for (const int32_t few : {1, 16, 64, kMaxSortedTopK}) {
     // Tokens fall off quickly, so the first n hardly ever weigh the root of n times the best.
     const double drawn_in_best = share(params.u) * share(params.top_p) * in_best;
     if (drawn_in_best * drawn_in_best > few) continue;

@@ -19,7 +19,8 @@ CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
       widened_(std::make_unique_for_overwrite<float[]>(dtype == DType::kFloat32 ? 0 : width)),
       maxima_(std::make_unique_for_overwrite<float[]>(maxima_count_)),
       positions_(std::make_unique_for_overwrite<uint32_t[]>(width)),
-      bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)) {}
+      bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)),
+      tags_(std::make_unique_for_overwrite<uint16_t[]>(round_up<int64_t>(width, kTileSize))) {}
 
 RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool estimates) {
   values_ = dtype_ == DType::kFloat32 ? static_cast<const float*>(row) : widened_.get();
@@ -27,7 +28,7 @@ RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool est
     with_simd_level(
         [&](auto level) { SelectionKernels<level>::widen(row, dtype_, width_, widened_.get()); });
   }
-  held_ = {};
+  held_ = {}, is_tagged_ = false;
   last_usable_ = codec_.last_above(plan.floor());
 
   // Weights are estimated relative to the first tile's best, which is seldom far below the row's.
@@ -70,6 +71,20 @@ std::span<SortKey> CpuRow::members(KeyRange range) {
                                               positions_.get());
     });
   }
+  return held_within(range);
+}
+
+std::span<SortKey> CpuRow::measured_by(const Search& search) {
+  if (!is_tagged_ || search.bin == Search::kCount) return members(search.range);
+  held_ = {};
+  held_count_ = with_simd_level([&](auto level) {
+    return SelectionKernels<level>::collect_bin(
+        tags_.get(), width_, static_cast<uint16_t>(search.bin), positions_.get());
+  });
+  return held_within(search.range);
+}
+
+std::span<SortKey> CpuRow::held_within(KeyRange range) {
   if (std::ssize(members_) < held_count_) members_.resize(held_count_);
   size_t count = 0;
   for (const uint32_t position : std::span(positions_.get(), held_count_)) {
@@ -85,9 +100,10 @@ void CpuRow::build_histogram(const Binning& binning, KeyRange range) {
   std::fill(bins + (binning.probabilities() ? lowest - kBinsPerOctave : 0),
             bins + (binning.top + 1) * kBinsPerOctave, 0);
 
-  if (range.last == last_usable_ && binning.kind != ScoreKind::kLargeLogits) {
+  is_tagged_ = range.last == last_usable_ && binning.kind != ScoreKind::kLargeLogits;
+  if (is_tagged_) {
     with_simd_level([&](auto level) {
-      SelectionKernels<level>::add_to_histogram(values_, width_, binning, bins);
+      SelectionKernels<level>::add_to_histogram(values_, width_, binning, bins, tags_.get());
     });
   } else {
     range.last = std::min(range.last, codec_.last_with(binning.values(lowest, lowest).low));
@@ -132,7 +148,8 @@ int64_t CpuRow::count_before(uint32_t position) const {
 }
 
 SearchResult CpuRow::sort_first(std::span<SortKey> sort_keys, size_t count) {
-  if (sort_keys.size() > 3 * count) {
+  // The sort compares every pair. Partitioning a key costs as much as about 64 of those.
+  if (sort_keys.size() * sort_keys.size() > count * count + 64 * sort_keys.size()) {
     std::ranges::nth_element(sort_keys, sort_keys.begin() + count);
     sort_keys = sort_keys.first(count);
   }
@@ -144,7 +161,7 @@ SearchResult CpuRow::sort_first(std::span<SortKey> sort_keys, size_t count) {
 }
 
 SearchResult CpuRow::locate(const Binning& binning, const Search& search) {
-  std::span<SortKey> sort_keys = members(search.range);
+  std::span<SortKey> sort_keys = measured_by(search);
   if (search.sorts()) {
     if (sort_keys.size() >= search.target) return sort_first(sort_keys, search.target);
     if (!sort_keys.empty()) sort_first(sort_keys, sort_keys.size());

@@ -50,6 +50,9 @@ class CpuRow {
 
  private:
   BinHit find_bin(const Binning& binning, Weight target) const;
+  /// As `members`, but it may leave out those that the search does not measure.
+  std::span<SortKey> measured_by(const Search& search);
+  std::span<SortKey> held_within(KeyRange range);
 
   int64_t width_, maxima_count_;
   DType dtype_;
@@ -57,6 +60,7 @@ class CpuRow {
   std::unique_ptr<float[]> widened_, maxima_;
   std::unique_ptr<uint32_t[]> positions_;
   std::unique_ptr<uint64_t[]> bins_;
+  std::unique_ptr<uint16_t[]> tags_;  ///< Each value's bin, if `is_tagged_`.
   std::vector<float> groups_;
   std::vector<SortKey> members_;
 
@@ -64,6 +68,7 @@ class CpuRow {
   float best_ = 0;
   double estimated_weight_ = 0;
   SortKey last_usable_ = 0;
+  bool is_tagged_ = false;
   KeyRange held_;
   int64_t held_count_ = 0;  ///< Of `positions_`, which lists at least those of `held_`.
   Weight octave_prefixes_[kOctaves];

@@ -23,13 +23,12 @@ template <class Body>
 
 /// 2 to the power of `x`, within 1.1e-4, for `x` from -120 to 120.
 FloatVector rough_power(FloatVector x) {
-  using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
   const FloatVector shifted = x + 0x1.8p23f;  // Its low bits are the nearest integer.
   const FloatVector rest = x - (shifted - 0x1.8p23f);
   FloatVector power = splat(0.05500893f);
   for (const float term : {0.24221096f, 0.69328293f, 1.0f})
     power = multiply_add(power, rest, splat(term));
-  return bit_cast<FloatVector>(bit_cast<Words>(power) + (bit_cast<Words>(shifted) << 23));
+  return bit_cast<FloatVector>(bit_cast<WordVector>(power) + (bit_cast<WordVector>(shifted) << 23));
 }
 
 template <bool kSums>
@@ -71,17 +70,25 @@ RowSummary summarize_as(const float* values, int64_t count, float origin, float 
 }
 
 template <ScoreKind kKind>
-void add_to_histogram_as(const float* values, int64_t count, const Binning binning,
-                         uint64_t* bins) {
-  for_each_tile(values, count, [&](const float* tile, int64_t) {
+void add_to_histogram_as(const float* values, int64_t count, const Binning binning, uint64_t* bins,
+                         uint16_t* tags) {
+  for_each_tile(values, count, [&](const float* tile, int64_t first) {
     uint32_t places[kTileSize], mantissas[kTileSize];
+    NGRAMOPS_INDEPENDENT
     for (uint32_t i = 0; i < kTileSize; ++i) {
       const BinnedValue binned = binning.bin_of<kKind>(tile[i], i % kBinsPerOctave);
-      places[i] = binned.bin;
+      tags[first + i] = static_cast<uint16_t>(places[i] = binned.bin);
       mantissas[i] = binned.mantissa;
     }
+    // Loads limit this loop, so each one takes two words.
 #pragma GCC unroll 8
-    for (int i = 0; i < kTileSize; ++i) bins[places[i]] += mantissas[i];
+    for (int i = 0; i < kTileSize; i += 2) {
+      uint64_t two_places, two_mantissas;
+      __builtin_memcpy(&two_places, places + i, sizeof two_places);
+      __builtin_memcpy(&two_mantissas, mantissas + i, sizeof two_mantissas);
+      bins[static_cast<uint32_t>(two_places)] += static_cast<uint32_t>(two_mantissas);
+      bins[two_places >> 32] += two_mantissas >> 32;
+    }
   });
 }
 
@@ -199,10 +206,33 @@ void SelectionKernels<Level>::sort(const SortKey* sort_keys, int64_t count, int6
 
 template <SimdLevel Level>
 void SelectionKernels<Level>::add_to_histogram(const float* values, int64_t count,
-                                               const Binning& binning, uint64_t* bins) {
+                                               const Binning& binning, uint64_t* bins,
+                                               uint16_t* tags) {
   binning.kind == ScoreKind::kProbabilities
-      ? add_to_histogram_as<ScoreKind::kProbabilities>(values, count, binning, bins)
-      : add_to_histogram_as<ScoreKind::kLogits>(values, count, binning, bins);
+      ? add_to_histogram_as<ScoreKind::kProbabilities>(values, count, binning, bins, tags)
+      : add_to_histogram_as<ScoreKind::kLogits>(values, count, binning, bins, tags);
+}
+
+template <SimdLevel Level>
+int64_t SelectionKernels<Level>::collect_bin(const uint16_t* tags, int64_t count, uint16_t bin,
+                                             uint32_t* positions) {
+  using Tags [[gnu::vector_size(kVectorBytes)]] = uint16_t;
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += 128) {
+    uint64_t pairs = 0;
+#pragma GCC unroll 16
+    for (int pair = 0; pair < 64; pair += kLanes) {
+      Tags some;
+      __builtin_memcpy(&some, tags + first + 2 * pair, sizeof some);
+      pairs |= uint64_t{nonzero_lanes(bit_cast<WordVector>(some == bin))} << pair;
+    }
+    for (; pairs != 0; pairs &= pairs - 1) {
+      const auto even = static_cast<uint32_t>(first + 2 * __builtin_ctzll(pairs));
+      positions[found++] = even + (tags[even] != bin);
+      if (tags[even] == tags[even + 1]) positions[found++] = even + 1;
+    }
+  }
+  return found;
 }
 
 template struct SelectionKernels<kCompiledLevel>;

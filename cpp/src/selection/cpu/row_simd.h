@@ -45,9 +45,14 @@ struct SelectionKernels {
   /// Writes the least `wanted` of a few distinct sort keys, in order.
   static void sort(const SortKey* sort_keys, int64_t count, int64_t wanted, SortKey* sorted);
 
-  /// Adds every value's mantissa to its bin. Not for ScoreKind::kLargeLogits.
+  /// Adds every value's mantissa to its bin, and writes that bin as the value's tag. `tags` has
+  /// room for whole tiles. Not for ScoreKind::kLargeLogits.
   static void add_to_histogram(const float* values, int64_t count, const Binning& binning,
-                               uint64_t* bins);
+                               uint64_t* bins, uint16_t* tags);
+
+  /// Writes the positions with that tag, and returns their number. The bin has a weight.
+  static int64_t collect_bin(const uint16_t* tags, int64_t count, uint16_t bin,
+                             uint32_t* positions);
 };
 
 }  // namespace ngramops::detail
