@@ -113,6 +113,11 @@ class _StopStrings(stock.StoppingCriteria):  # type: ignore[misc]
         since, self._seen = self._seen, input_ids.shape[1]
         return ngramops.find_strings(self._strings, input_ids, since=since).ends >= 0
 
+    def before_a_stop(self, candidates: Array) -> Array:
+        """One row, less its drafts from the first that would complete a string."""
+        end = int(ngramops.find_strings(self._strings, candidates, since=self._seen).ends)
+        return candidates if end < 0 else candidates[:, : end - 1]
+
 
 def _stop_criterion(tokenizer: Any, strings: str | list[str]) -> Any:
     """As in the stock one, a special token's text is its name."""
@@ -128,11 +133,12 @@ def _stop_criterion(tokenizer: Any, strings: str | list[str]) -> Any:
     return _StopStrings(StringSet(_vocabularies[tokenizer], listed))
 
 
-class _WithPlainDrafts:
-    """A model whose drafter does not try its drafts on the logits processors, which would draw."""
+class _WithOwnDrafts:
+    """A model whose drafter does not try its drafts on `_Draws`, which would draw, and ends them
+    before a stop string, because the loop keeps all that it accepts."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, stops: Any) -> None:
+        self._model, self._stops = model, stops
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -141,7 +147,17 @@ class _WithPlainDrafts:
         return self._model(**inputs)
 
     def _get_candidate_generator(self, **arguments: Any) -> Any:
-        return self._model._get_candidate_generator(**arguments | {"logits_processor": None})
+        if any(isinstance(each, _Draws) for each in arguments["logits_processor"]):
+            arguments["logits_processor"] = None
+        drafter = self._model._get_candidate_generator(**arguments)
+        propose = drafter.get_candidates
+
+        def propose_before_a_stop(*given: Any, **named: Any) -> tuple[Array, None]:
+            return self._stops.before_a_stop(propose(*given, **named)[0]), None
+
+        if isinstance(self._stops, _StopStrings):
+            drafter.get_candidates = propose_before_a_stop
+        return drafter
 
 
 def _needs_stock(model: Any, config: Any, arguments: dict[str, Any]) -> bool:
@@ -191,16 +207,16 @@ def generate(
         if isinstance(stops, _StopStrings):
             stops.start_at(input_ids.shape[1])
         stopping_criteria.extend([stops] if stops else [])
-        draws, owner = _Draws(input_ids, generation_config), model
+        draws = _Draws(input_ids, generation_config)
         if not all(draws.take_over(processor) for processor in logits_processor):
             _log.info("generate: this call runs transformers' own sampler")
         elif logits_processor or generation_config.do_sample:
-            logits_processor, owner = stock.LogitsProcessorList([draws]), _WithPlainDrafts(model)
+            logits_processor = stock.LogitsProcessorList([draws])
             generation_config = copy.copy(generation_config)
             generation_config.do_sample = False
         loop = "_assisted_decoding" if config.prompt_lookup_num_tokens else "_sample"
         result = getattr(type(model), loop)(
-            owner,
+            _WithOwnDrafts(model, stops),
             input_ids,
             logits_processor,
             stopping_criteria,

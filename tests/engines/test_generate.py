@@ -148,3 +148,16 @@ def test_real_models_give_the_stock_text(both, name):
     got, wanted = both(model, **options, bad_words_ids=banned, stop_strings=[",", ".", "\n"])
     assert got.tolist() == wanted.tolist()
     assert got.tolist() != model.generate(**options, bad_words_ids=banned).tolist()
+
+
+@pytest.mark.model
+@pytest.mark.heavy
+@pytest.mark.parametrize("options", [{}, dict(repetition_penalty=1.01)], ids=["plain", "penalty"])
+def test_prompt_lookup_ends_at_a_stop_string_inside_its_drafts(options):
+    model = stock.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    tokenizer = stock.AutoTokenizer.from_pretrained(SMOLLM)
+    prompt = tokenizer("Count: 1, 2, 3, 1, 2, 3, 1,", return_tensors="pt")
+    given = dict(**prompt, **options, tokenizer=tokenizer, prompt_lookup_num_tokens=5)
+    for stop, wanted in {" ": " ", ", 2": " 2", "3": " 2, 3", "3, 1": " 2, 3, 1"}.items():
+        [row] = ours.generate(model, **given, stop_strings=stop, max_new_tokens=14)
+        assert tokenizer.decode(row[prompt.input_ids.shape[1] :]) == wanted
