@@ -198,7 +198,6 @@ struct SamplerView {
   }
 
   NGRAMOPS_HOST_DEVICE bool has(int64_t slot) const { return slot >= 0 && slot < slots; }
-  NGRAMOPS_HOST_DEVICE bool has_token(int64_t token) const { return token >= 0 && token < vocab; }
 
   NGRAMOPS_HOST_DEVICE int32_t* history(int64_t slot) const { return tokens + slot * max_len; }
   NGRAMOPS_HOST_DEVICE uint32_t* hidden(int64_t slot) const {

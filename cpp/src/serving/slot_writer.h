@@ -4,6 +4,7 @@
 #include "masking/history_scan.h"
 #include "ngramops/state.h"
 #include "serving/slot_view.h"
+#include "serving/token_text.h"
 
 namespace ngramops::detail {
 
@@ -124,7 +125,8 @@ class SlotWriter {
     constexpr uint32_t kRepeats = kAll ? TokenCount::kRepeats : 0;
     const ListedTokens list = listed();
     // The last warps of a block are feeding the token to the automata.
-    const int members = Team::size() - (kUpkeep != Upkeep::kCounts && Team::size() > 128 ? 96 : 0);
+    constexpr int kFeeding = kUpkeep == Upkeep::kCounts ? 0 : 32 * TextRules::kParts;
+    const int members = Team::size() - (Team::size() > kFeeding + 32 ? kFeeding : 0);
     int32_t own = -1;
     uint32_t tally = 0;
     list.template for_each<Team>(

@@ -49,12 +49,8 @@ __device__ __forceinline__ uint32_t count_arrival(uint32_t& counter, uint32_t la
                : "memory");
 #else
   __threadfence();
-#ifdef __HIP__
   before = atomicAdd(&counter, 1u);
   if (before == last) counter = 0;
-#else
-  before = atomicInc(&counter, last);
-#endif
   __threadfence();
 #endif
   return before;
