@@ -50,7 +50,10 @@ def test_every_case_passes_its_check_and_is_timed(run, suite, cases):
     ] == []
     assert status == 0
     assert len({line["name"] for line in results["lines"]}) == len(results["lines"]) >= cases
-    assert all(cell["value"] > 0 for cell in cells)
+    for line in results["lines"]:
+        # That figure is the difference of two times, and a busy machine can make it negative.
+        least = -float("inf") if line["name"].endswith("behind a projection") else 0
+        assert all(cell["value"] > least for cell in line["cells"]), line["name"]
 
 
 def test_only_and_no_peers_narrow_the_run_and_the_json_records_it(run, monkeypatch):
