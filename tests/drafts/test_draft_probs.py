@@ -81,6 +81,41 @@ def test_odd_rows_of_q_never_give_a_token_that_p_excludes(device, q, draft):
         assert_frequencies(tokens[:, 0], P[0])
 
 
+def verify_one_draft(device, logits, q, drafts, **filters):
+    def each(rows):
+        return device.put(np.float32(rows))[None].expand(len(drafts), -1, -1)
+
+    given = each([logits, logits]), device.put(drafts[:, None])
+    got = ngramops.verify_draft(*given, draft_probs=each([q]), seed=3, offset=0, **filters)
+    return device.get(got)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, -1])
+@pytest.mark.parametrize("place", [1, 6])
+def test_odd_entries_of_q_count_as_zero(device, rng, odd, place):
+    q = np.where(np.arange(8) == place, 0, DRAFTERS["unfiltered"][0])
+    drafts = rng.choice(8, 500, p=q / q.sum())
+    wanted = verify_one_draft(device, LOGITS[0], q, drafts, **FILTERS)
+    q[place] = odd
+    assert_same(verify_one_draft(device, LOGITS[0], q, drafts, **FILTERS)[0], wanted[0], "tokens")
+
+
+@pytest.mark.parametrize("scale", [2.0**-140, 2.0**-100, 2.0**-8, 2.0**120])
+@pytest.mark.parametrize("top_k", [0, 6])
+def test_weight_of_q_where_p_has_none_counts_at_any_scale(device, rng, scale, top_k):
+    """Half of q is on tokens that p bans, so its entries at p's tokens settle only some drafts."""
+    logits = np.concatenate([LOGITS[0], np.full(32, -np.inf)])
+    q = np.concatenate([[8, 1, 2, 4, 8, 1, 4, 4], np.ones(32)])
+    p, drafts = (
+        distribution(np.float32([logits]), 1, top_k=top_k)[0],
+        rng.choice(40, 8000, p=q / 64),
+    )
+    tokens, counts, _ = verify_one_draft(device, logits, q * scale, drafts, top_k=top_k)
+    assert_frequencies(tokens[:, 0], p)
+    rate = np.minimum(p, q / 64).sum()
+    assert_frequencies(counts - 1, np.array([1 - rate, rate]))
+
+
 @pytest.mark.selection
 @pytest.mark.parametrize(
     ("batch", "vocab", "dtype"),

@@ -5,7 +5,7 @@
 
 namespace ngramops::detail {
 
-/// `Values` is CpuValues or ClusterValues.
+/// `Values` is CpuValues, ClusterValues or KeptValues.
 template <class Values>
 struct KeptTokens {
   /// `kept` is the result of Goal::kKeptSet with these parameters, and keeps some.

@@ -116,6 +116,7 @@ struct SampleResult {
   float value = 0;  ///< The token's. Without one, the row's best, if it was read.
   float log_prob = kNaN, kept_log_prob = kNaN;
   bool keeps_any = false;
+  uint8_t sorted = 0;  ///< If not 0, a GPU's sorted top k has that many tokens as far as this one.
   SortKey last_kept = 0;  ///< Exact only for Goal::kKeptSet.
   /// What the token was drawn from. Only its `best` is set without Goal::kTokenAndLogProbs.
   Softmax kept{};
@@ -124,7 +125,7 @@ struct SampleResult {
 template <class Row>
 NGRAMOPS_TEAM SampleResult token_at(const Row& row, SortKey sort_key) {
   const auto codec = row.codec();
-  return {row.id(codec.position(sort_key)), codec.value(sort_key), kNaN, kNaN, true, sort_key};
+  return {row.id(codec.position(sort_key)), codec.value(sort_key), kNaN, kNaN, true, 0, sort_key};
 }
 
 }  // namespace ngramops::detail

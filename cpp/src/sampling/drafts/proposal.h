@@ -16,6 +16,16 @@ struct Proposal {
   Matrix probs{};      ///< One row.
   Fraction coin{};
   uint64_t key = 0;
+
+  /// What an entry of that row counts as.
+  NGRAMOPS_HOST_DEVICE static float weight_of(float entry) {
+    return ((entry > 0) & (entry < kInfinity)) ? entry : 0;
+  }
+
+  NGRAMOPS_HOST_DEVICE float weight(uint32_t of_token) const {
+    const Floats row{.data = probs.data, .stride = 1, .dtype = probs.dtype, .is_array = true};
+    return weight_of(row[of_token]);
+  }
 };
 
 /// Calls `visit(value)` for this thread's share of a row, with several wide loads in flight.
@@ -43,37 +53,36 @@ NGRAMOPS_TEAM void for_each_element(const T* row, int32_t width, const Visit& vi
     visit(to_float(row[i < head ? i : i + packs * kSize]));
 }
 
-/// A row of `draft_probs`, on a scale where its entries sum exactly as integers.
-struct DraftWeights {
+/// The sum of a row of `draft_probs`, on a scale where its entries sum exactly as integers.
+struct DraftTotal {
+  /// The row has an entry that counts.
   template <class Values>
-  NGRAMOPS_TEAM DraftWeights(const Values&, const Matrix& row)
-      : probs{.data = row.data, .stride = 1, .dtype = row.dtype, .is_array = true} {
+  NGRAMOPS_TEAM static DraftTotal of(const Matrix& row) {
+    DraftTotal total;
     for (bool rescaled = false;; rescaled = true) {
-      float own_best = -kInfinity;
-      total = 0;
+      float own_best = 0;
+      uint64_t own = 0;
       FloatTypes::with(row.dtype, [&]<class T>(T) {
         for_each_element<Values>(
-            row.row<const T>(0), static_cast<int32_t>(row.width), [&](float given) {
-              own_best = ((given > own_best) | (given != given)) ? given : own_best;
-              total += static_cast<int64_t>(given > 0 ? min_of(given * scale, 0x1p40f) : 0);
+            row.row<const T>(0), static_cast<int32_t>(row.width), [&](float entry) {
+              const float weight = Proposal::weight_of(entry);
+              own_best = max_of(own_best, weight);
+              own += static_cast<int64_t>(min_of(total.scaled(weight), 0x1p40f));
             });
       });
-      const SumAndKey all = Values::sum_and_least({total, key_or_nan(own_best)});
+      const SumAndKey all = Values::sum_and_least({own, key_of(own_best)});
       const float best = value_of_key<float>(all.key);
-      total = best < kInfinity ? all.sum : 0;
-      if (rescaled || !(best < kInfinity) || best <= 0 || (best >= 0x1p-18f && best <= 1)) return;
+      total.sum = all.sum;
+      if (rescaled || (best >= 0x1p-18f && best <= 1)) return total;
       const int exponent = static_cast<int>(bit_cast<uint32_t>(best) >> 23) - 127;
-      scale = bit_cast<float>(static_cast<uint32_t>(127 + min_of(39 - exponent, 126)) << 23);
+      total.root = bit_cast<float>(static_cast<uint32_t>(127 + ((39 - exponent) >> 1)) << 23);
     }
   }
 
-  NGRAMOPS_HOST_DEVICE float operator[](uint32_t token) const {
-    return max_of(probs[token], 0.0f) * scale;
-  }
+  NGRAMOPS_HOST_DEVICE float scaled(float weight) const { return weight * root * root; }
 
-  Floats probs;
-  float scale = 0x1p40f;
-  uint64_t total;  ///< 0 if the row has nothing positive, or something that is not finite.
+  uint64_t sum = 0;
+  float root = 0x1p20f;  ///< Of the scale, which may be too large for a float.
 };
 
 /// Exponential races draw in proportion to any weights, with one minimum and no order of summing.
@@ -98,31 +107,50 @@ struct Race {
 };
 
 /// The draft or another token. It gives none if a plain draw must decide.
+///
+/// Part of `q` bounds its sum from below, and a draft that passes against the bound would pass
+/// against the sum. The entries of `p`'s likeliest tokens accept most drafts, with `q` left unread.
 template <class Values>
 NGRAMOPS_TEAM SampleResult judge(const KeptTokens<Values>& kept, const Proposal& proposal,
                                  bool needs_value) {
-  const DraftWeights q(kept.values, proposal.probs);
-  if (q.total == 0 || !(q[proposal.token] > 0)) return {};
+  constexpr int kHeadOctaves = 8;
+  constexpr float kUnitsOfDraft = 0x1p20f, kMostUnits = 0x1p32f;
+  const Binning& binning = kept.binning;
+  const float q_of_draft = proposal.weight(proposal.token);
   SumAndKey own{0, key_of(-kInfinity)};  // The kept weight, and the draft.
+  uint64_t own_head = 0;
   kept.for_each([&](float value, uint32_t token) {
-    own.sum += kept.binning.weight(value);
+    own.sum += binning.weight(value);
     if (token == static_cast<uint32_t>(proposal.token)) own.key = key_of(value);
+    if (static_cast<int>(binning.bin_of(value).bin / kBinsPerOctave) + kHeadOctaves <= binning.top)
+      return;
+    const float units = proposal.weight(token) / q_of_draft * kUnitsOfDraft;
+    own_head += static_cast<int64_t>(units < kMostUnits ? units : kMostUnits);
   });
-  const SumAndKey all = Values::sum_and_least(own);
-  const double ratio = static_cast<double>(all.sum) / static_cast<double>(q.total);
-  const float draft_value = value_of_key<float>(all.key);
-  const double coin = static_cast<double>(proposal.coin.units) * 0x1p-63;
-  if (coin * q[proposal.token] * ratio <= static_cast<double>(kept.binning.weight(draft_value)))
-    return {proposal.token, draft_value};
+  if (q_of_draft == 0) return {};
+  const SumAndKey p = kept.values.sum_and_least(own);
+  const SampleResult draft{proposal.token, value_of_key<float>(p.key)};
+  const auto p_of_draft = static_cast<double>(binning.weight(draft.value));
+  const double bar =
+      static_cast<double>(proposal.coin.units) * 0x1p-63 * static_cast<double>(p.sum);
+  const auto accepts = [&](float q, uint64_t total) {
+    return (p_of_draft > 0) & (bar * q <= p_of_draft * static_cast<double>(total));
+  };
+  if (accepts(kUnitsOfDraft, kept.values.sum(own_head))) return draft;
 
+  const DraftTotal q = DraftTotal::of<typename Values::WholeRow>(proposal.probs);
+  if (accepts(q.scaled(q_of_draft), q.sum)) return draft;
+
+  const double ratio = static_cast<double>(p.sum) / static_cast<double>(q.sum);
   Race race{proposal.key};
   kept.for_each([&](float value, uint32_t token) {
-    const double surplus = static_cast<double>(kept.binning.weight(value)) - q[token] * ratio;
+    const double surplus =
+        static_cast<double>(binning.weight(value)) - q.scaled(proposal.weight(token)) * ratio;
     if (surplus >= 1) race.enter(token, static_cast<float>(surplus), value);
   });
-  const uint64_t winner = Values::min(race.winner);
+  const uint64_t winner = kept.values.min(race.winner);
   const uint64_t key =
-      needs_value ? Values::min(race.winner == winner ? key_of(race.value) : ~0u) : 0;
+      needs_value ? kept.values.min(race.winner == winner ? key_of(race.value) : ~0u) : 0;
   return {static_cast<int32_t>(winner), value_of_key<float>(static_cast<uint32_t>(key))};
 }
 

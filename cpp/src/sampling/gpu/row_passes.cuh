@@ -2,9 +2,9 @@
 #pragma once
 
 #include "sampling/drafts/view.h"
+#include "sampling/gpu/kept_values.cuh"
 #include "sampling/gpu/sample_row.cuh"
 #include "sampling/sigmas.h"
-#include "selection/gpu/stream/row_values.cuh"
 
 namespace ngramops::detail {
 namespace {
@@ -105,7 +105,8 @@ struct ClusterPasses {
 
   __device__ static SampleResult judge(const SampleResult& kept, const RowParams& params,
                                        const Proposal& proposal) {
-    return detail::judge(kept_tokens(kept, params), proposal, params.goal != Goal::kToken);
+    const KeptTokens<KeptValues<Source>> tokens({kept.sorted}, kept, params);
+    return detail::judge(tokens, proposal, params.goal != Goal::kToken);
   }
 
  private:

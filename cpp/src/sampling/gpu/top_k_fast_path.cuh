@@ -39,7 +39,7 @@ class TopKFastPath {
     const int32_t index = cut_and_draw(sorted, count, params, last_of_min_p(codec, params, best));
     if (threadIdx.x != 0) return;
     SampleResult made = token_at(Row(), sorted.sort_keys[index]);
-    made.kept = {best, params.temperature, 1};
+    made.kept = {best, params.temperature, 1}, made.sorted = index + 1;
     drawn = made;
   }
 

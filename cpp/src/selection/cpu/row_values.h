@@ -7,6 +7,8 @@
 namespace ngramops::detail {
 
 struct CpuValues {
+  using WholeRow = CpuValues;  ///< The type whose threads share a whole row.
+
   const float* values;
   uint32_t width;
 
