@@ -59,8 +59,7 @@ struct BlockTeam {
   __device__ static void set_bits(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
   __device__ static void add(uint32_t* word, uint32_t step) { atomicAdd(word, step); }
   __device__ static void raise(uint32_t* word, uint32_t least) { atomicMax(word, least); }
-  __device__ static uint32_t store_if_zero(uint32_t* word,
-                                           uint32_t value) {  ///< Stores only over a zero.
+  __device__ static uint32_t store_if_zero(uint32_t* word, uint32_t value) {
     return atomicCAS(word, 0, value);
   }
 

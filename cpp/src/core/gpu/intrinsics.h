@@ -14,7 +14,6 @@ namespace ngramops::detail::cuda {
 
 #ifdef NGRAMOPS_PORTABLE
 __device__ __forceinline__ void prefetch_bulk(const void*, uint32_t) {}
-__device__ __forceinline__ void prefetch_near(const void*) {}
 #endif
 
 /// Keeps the compiler from moving later loads out of a loop, into registers that it would spill.

@@ -61,8 +61,8 @@ bool is_capturing(Stream stream);
 
 /// What one kernel's launches leave for the next.
 struct KernelState {
-  std::atomic<uint64_t> configured =
-      0;  ///< A bit for each device with a raised shared-memory limit.
+  /// A bit for each device with a raised shared-memory limit.
+  std::atomic<uint64_t> configured = 0;
   std::atomic<void*> handle = nullptr;  ///< The driver's, for all devices.
 };
 

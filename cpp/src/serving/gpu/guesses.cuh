@@ -65,18 +65,13 @@ __device__ __forceinline__ bool guess(const Launch& launch) {
   return !scanned || pending == 0;
 }
 
-/// For the first block of the last cluster. Returns where the guesses end; its node is negative
-/// if the path ends there too.
+/// For the first block of the last cluster. Returns where the guesses end. If the path ends there
+/// too, its results are stored and the node is negative.
 __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& args, int32_t b) {
   __shared__ struct {
     int32_t token, child;
   } guesses[kMaxGuesses];
   SlotRecord& record = StepMemory::get().record;
-  const SlotView& slot = StepMemory::get().recorder.slot;
-  const ListedTokens listed = slot.listed(record.request, record.progress);
-  if (4 * threadIdx.x < listed.count) prefetch_near(&listed[4 * threadIdx.x]);
-  if (threadIdx.x < record.request.sizes.bad_words)
-    prefetch_near(slot.lists.bad_words + threadIdx.x);
   NGRAMOPS_NO_UNROLL
   for (int32_t node = warp_id(); node <= args.drafts.size(); node += kSelectWarps) {
     const int32_t token = as_token(args.tokens[args.output_row(b, node)]);
@@ -105,6 +100,7 @@ __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& ar
                own.text);
     args.drafts.nodes.ids(b).set(own_depth, own_node);
   }
+  if (node < 0) args.end_path<BlockTeam>(b, depth, record.progress.finished, record.text);
   return {b, node, depth};
 }
 
@@ -126,18 +122,12 @@ __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, boo
     }
     open_recorder(args.view);
     const PathMemory reached =
-        BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1, -1};
+        BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1};
     if (threadIdx.x == 0) rest = reached;
   }
   cluster_sync();
   const auto [_, node, depth] = map_to_block(0, rest);
-  if (node < 0) {
-    cluster_arrive();
-    if (cluster_rank() == 0 && depth >= 0)
-      args.end_path<BlockTeam>(b, depth, memory.record.progress.finished, memory.record.text);
-    cluster_wait();
-    return false;
-  }
+  if (node < 0) return cluster_arrive(), cluster_wait(), false;
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, memory.slot));
   point_at(args, b, node, depth);

@@ -34,11 +34,6 @@ __device__ __forceinline__ void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// Into L1.
-__device__ __forceinline__ void prefetch_near(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 /// Both arguments are multiples of 16. Before Hopper it does nothing.
 __device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void* address,
                                               [[maybe_unused]] uint32_t bytes) {

@@ -207,8 +207,8 @@ class ClusterHistogram {
 
  private:
   static constexpr int kEach = kBins / kSelectThreads;
-  static constexpr int kPrefixes =
-      round_up(kOctaves, cuda::kWarpSize / 2);  ///< That `find_bins` reads.
+  /// As many as `find_bins` reads.
+  static constexpr int kPrefixes = round_up(kOctaves, cuda::kWarpSize / 2);
   using Pair = Pack<uint32_t, 2>;
   using Octaves = Pack<uint64_t>;
 

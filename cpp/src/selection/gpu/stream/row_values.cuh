@@ -22,9 +22,9 @@ struct ClusterValues {
     for (int step = 0; step < slice.steps(); ++step) {
       if (kScanned && to_float(slice.chunk_max(step)) < least) continue;
       ChunkT chunk = slice.row.load(slice.first_of(step));
+      // Each pack moves to the front, to keep the code short.
       NGRAMOPS_NO_UNROLL
-      for (int p = 0; p < ChunkT::kPacks;
-           ++p) {  // Each moves to the front, to keep the code short.
+      for (int p = 0; p < ChunkT::kPacks; ++p) {
         const uint32_t first =
             slice.first_of(step) - slice.row.begin + ChunkT::offset(p * ChunkT::kPerPack);
         if (!(to_float(chunk.max(kPackWords)) < least)) {
