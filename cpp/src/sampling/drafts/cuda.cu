@@ -21,6 +21,8 @@ using Launch = SelectionLaunch<VerifyPlan>;
 struct PathMemory {
   RowParams params;
   int32_t request, node, depth;
+  Proposal proposal;  ///< This and the draw's `u` are only for `draw_in_passes`.
+  Fraction u;
 
   __device__ static PathMemory& get() {
     NGRAMOPS_SHARED(PathMemory, memory);
@@ -51,13 +53,33 @@ __device__ __forceinline__ bool open_request(const VerifyPlan& args) {
   return depth >= 0;
 }
 
+/// For one thread.
+__device__ __noinline__ void load_proposal(const VerifyArgs& args) {
+  PathMemory& path = PathMemory::get();
+  RowParams params;
+  path.proposal = args.prepare(path.request, path.node, path.depth, params), path.u = params.u;
+}
+
+/// The kernel may have made the first of them.
 template <class Passes>
-__device__ __noinline__ void draw_in_passes(const Launch& launch) {
-  Passes row{launch};
+struct LaterPasses : Passes {
+  bool has_result;
+
+  __device__ SampleResult pass(const RowParams& params) {
+    if (!has_result) return Passes::pass(params);
+    has_result = false;
+    return SampleMemory::get().drawn;
+  }
+};
+
+template <class Passes>
+__device__ __noinline__ void draw_in_passes(const Launch& launch, bool has_first) {
+  LaterPasses<Passes> row{{launch}, has_first};
   const PathMemory& path = PathMemory::get();
+  __syncthreads();
   RowParams params = path.params;
-  const Proposal proposal = launch.args.prepare(path.request, path.node, path.depth, params);
-  const int32_t token = launch.args.draw(path.request, row, params, proposal);
+  params.u = path.u;
+  const int32_t token = launch.args.draw(path.request, row, params, path.proposal);
   __syncthreads();
   if (threadIdx.x == 0) SampleMemory::get().drawn.token = token;
   __syncthreads();
@@ -96,8 +118,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     args.tokens.ids(path.request).set(path.node, -1);
   for (bool goes_on = reads; goes_on; goes_on = advance(args)) {
     if (threadIdx.x == kWarpSize) {
-      SampleMemory::get().job.params = path.params;
-      SampleMemory::get().plan = path.params.first_pass_plan(most_bounded_top_k());
+      const bool judged = is_judged(path.params, args.drafts.has_proposal(path.request, path.node));
+      const RowParams params = judged ? path.params.for_kept_set() : path.params;
+      SampleMemory::get().job.params = params;
+      SampleMemory::get().plan = params.first_pass_plan(most_bounded_top_k());
     }
     SelectionMemory::get().histogram.clear();
     Passes::init(launch);
@@ -107,12 +131,17 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
       if (threadIdx.x == kSelectThreads - 1)
         args.prepare(path.request, path.node, path.depth, SampleMemory::get().job.params);
     };
-    if (threadIdx.x == kSelectThreads - 1 - kWarpSize)
+    const auto starts_plainly = [&] {
+      return path.params.reads_row() && !args.sampling.filters.has_sigmas();
+    };
+    if (threadIdx.x == kSelectThreads - 1 - kWarpSize) {
       prefetch_after(args.drafts, path.request, path.node);
-    if (path.params.reads_row() && !args.drafts.has_probs && !args.sampling.filters.has_sigmas())
-      Passes::run(meanwhile);
-    else
-      draw_in_passes<Passes>(launch);
+      if (args.drafts.has_probs || !starts_plainly()) load_proposal(args);
+    }
+    warp_sync();
+    if (starts_plainly()) Passes::run(meanwhile);
+    if (args.drafts.has_probs || !starts_plainly())
+      draw_in_passes<Passes>(launch, starts_plainly());
   }
   if (cluster_rank() == 0 && !args.has_one_node())
     args.end_path<BlockTeam>(path.request, path.depth);

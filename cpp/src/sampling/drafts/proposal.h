@@ -36,6 +36,9 @@ NGRAMOPS_TEAM void for_each_element(const T* row, int32_t width, const Visit& vi
   const int32_t packs = (width - head) / kSize;
   NGRAMOPS_NO_UNROLL
   for (int32_t first = Values::rank(); first < packs; first += kAhead * Values::size()) {
+    const int32_t round = kAhead * Values::size(), later = first - Values::rank() + round;
+    if (later < packs)
+      Values::prefetch(row + head + kSize * later, 16 * min_of(round, packs - later));
     Pack<T> held[kAhead];
     NGRAMOPS_UNROLL
     for (int i = 0; i < kAhead; ++i) {
@@ -154,13 +157,18 @@ NGRAMOPS_TEAM SampleResult judge(const KeptTokens<Values>& kept, const Proposal&
   return {static_cast<int32_t>(winner), value_of_key<float>(static_cast<uint32_t>(key))};
 }
 
+/// Whether `draw_with_proposal` starts with a pass for the kept set, and not with a plain one.
+NGRAMOPS_HOST_DEVICE bool is_judged(const RowParams& params, bool has_proposal) {
+  return has_proposal && !params.is_greedy();
+}
+
 /// As `row.pass(params)`, whose tokens have the same distribution. `Row` has that member, which
 /// runs the sampling machine, and `judge(kept, params, proposal)`.
 template <class Row>
 NGRAMOPS_TEAM SampleResult draw_with_proposal(Row& row, const RowParams& params,
                                               const Proposal& proposal) {
   SampleResult chosen;
-  if (proposal.token >= 0 && !params.is_greedy()) {
+  if (is_judged(params, proposal.token >= 0)) {
     const SampleResult kept = row.pass(params.for_kept_set());
     if (!kept.keeps_any) return kept;
     chosen = row.judge(kept, params, proposal);

@@ -50,12 +50,16 @@ struct DraftView {
       fault.require_index("first_rows", b, first_rows[b], 0, logits.rows - 1 - place(b, size()));
   }
 
+  NGRAMOPS_HOST_DEVICE bool has_proposal(int64_t b, int32_t node) const {
+    return has_probs && node < size() && drafts.ids(b)[node] >= 0;
+  }
+
   /// Sets a node's draw, and returns its proposal. `random(substream)` gives 32 bits.
   template <class Random>
   NGRAMOPS_HOST_DEVICE Proposal prepare(int64_t b, int32_t node, RowParams& params,
                                         const Random& random) const {
     params.u = fraction_of_word(random(has_probs ? uint32_t{Proposal::kDraw} : 0u));
-    if (!has_probs || node == size() || drafts.ids(b)[node] < 0) return {};
+    if (!has_proposal(b, node)) return {};
     Matrix row = probs;
     row.data = probs_of(b, node);
     return {drafts.ids(b).token(node), row, fraction_of_word(random(Proposal::kCoin)),

@@ -20,16 +20,6 @@ struct PassMemory {
   }
 };
 
-/// For one thread of each block. Asks L2 for the block's share of those bytes.
-__device__ void prefetch_share(const void* data, uint32_t bytes) {
-  const uint32_t skipped = -reinterpret_cast<uintptr_t>(data) % 16;
-  const uint32_t packs = (bytes - min_of(skipped, bytes)) / 16;
-  const uint32_t share = (packs >> lowest_bit(cluster_size())) + 1, first = share * cluster_rank();
-  if (first < packs)
-    prefetch_bulk(static_cast<const char*>(data) + skipped + 16 * first,
-                  16 * min_of(share, packs - first));
-}
-
 /// For one thread of each block, as a path reaches that node. A small batch leaves the memory idle,
 /// so it asks for the node's `draft_probs`, and for the row that is likely to come next.
 [[maybe_unused]] __device__ void prefetch_after(const DraftView& drafts, int64_t b, int32_t node) {

@@ -31,6 +31,9 @@ struct CpuValues {
     }
   }
 
+  /// A hint, for every thread, of other memory that they will read.
+  NGRAMOPS_HOST_DEVICE static void prefetch(const void*, uint32_t) {}
+
   /// Over the threads.
   NGRAMOPS_HOST_DEVICE static uint64_t min(uint64_t own) { return own; }
   NGRAMOPS_HOST_DEVICE static uint64_t sum(uint64_t own) { return own; }

@@ -7,11 +7,26 @@
 
 namespace ngramops::detail {
 
+/// For one thread of each block. Asks L2 for the block's share of those bytes.
+__device__ inline void prefetch_share(const void* data, uint32_t bytes) {
+  const uint32_t skipped = -reinterpret_cast<uintptr_t>(data) % 16;
+  const uint32_t packs = (bytes - min_of(skipped, bytes)) / 16;
+  const uint32_t share = (packs >> lowest_bit(cuda::cluster_size())) + 1,
+                 first = share * cuda::cluster_rank();
+  if (first < packs)
+    cuda::prefetch_bulk(static_cast<const char*>(data) + skipped + 16 * first,
+                        16 * min_of(share, packs - first));
+}
+
 /// With `kScanned` the first pass is done, so its maxima tell which chunks to skip.
 template <class Source, bool kScanned = false>
 struct ClusterValues {
   __device__ static int size() { return cuda::cluster_size() * kSelectThreads; }
   __device__ static int rank() { return cuda::cluster_rank() * kSelectThreads + threadIdx.x; }
+
+  __device__ static void prefetch(const void* data, uint32_t bytes) {
+    if (threadIdx.x == 0) prefetch_share(data, bytes);
+  }
 
   template <class Visit>
   __device__ static void for_each(float least, const Visit& visit) {
