@@ -102,8 +102,9 @@ void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry,
 /// Returns whether the stream is being captured. Its graph then holds a reference.
 bool retain_if_capturing(Stream stream, const std::shared_ptr<void>& kept);
 
-/// Above 0. A handle may be reused, and an id is not. HIP has none.
-std::optional<uint64_t> stream_id(Stream stream);
+/// Above 0. A handle may be reused, and an id is not. There is none during a capture, or on HIP.
+/// It needs no DeviceGuard.
+std::optional<uint64_t> eager_stream_id(Stream stream);
 
 /// A value for each GPU, made at its first use, so that no other GPU gets a context. It is never
 /// destroyed, because CUDA may shut down first.

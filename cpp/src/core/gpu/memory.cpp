@@ -154,11 +154,11 @@ class HoldingStreams {
 };
 
 void keep_until_done(Stream stream, const std::shared_ptr<Allocation>& used, bool is_last_use) {
-  std::optional<uint64_t> id = 0;
-  if (stream.handle != nullptr) {  // The default stream is never captured or destroyed.
+  // The default stream is never captured or destroyed.
+  const std::optional<uint64_t> id = stream.handle == nullptr ? 0 : eager_stream_id(stream);
+  if (!id) {
     const DeviceGuard guard(stream);
     if (retain_if_capturing(stream, used)) return;
-    id = stream_id(stream);
   }
   if (is_last_use || !id || !HoldingStreams::get().hold(stream, *id, used))
     used->record_use(stream, id);

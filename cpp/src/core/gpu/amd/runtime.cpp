@@ -51,7 +51,7 @@ bool retain_if_capturing(Stream stream, const std::shared_ptr<void>& kept) {
   return true;
 }
 
-std::optional<uint64_t> stream_id(Stream) { return std::nullopt; }
+std::optional<uint64_t> eager_stream_id(Stream) { return std::nullopt; }
 
 }  // namespace detail::cuda
 

@@ -36,7 +36,8 @@ int largest_cluster(Stream stream) {
   return std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
 }
 
-/// The runtime cannot say whether a thread has a context, and its launches take 0.2 µs longer.
+/// The runtime cannot say whether a thread has a context, and its calls take longer: 0.2 µs for a
+/// launch.
 struct DriverCalls {
   explicit DriverCalls(const char* op) {
     const auto find = [op]<class Function>(const char* name, Function& function) {
@@ -47,11 +48,15 @@ struct DriverCalls {
     find("cuCtxGetCurrent", get_current);
     find("cuCtxSetCurrent", set_current);
     find("cuLaunchKernelEx", launch);
+    find("cuStreamIsCapturing", is_capturing);
+    find("cuStreamGetId", get_id);
   }
 
   PFN_cuCtxGetCurrent_v4000 get_current;
   PFN_cuCtxSetCurrent_v4000 set_current;
   PFN_cuLaunchKernelEx_v11060 launch;
+  PFN_cuStreamIsCapturing_v10000 is_capturing;
+  PFN_cuStreamGetId_v12000 get_id;
 };
 
 const DriverCalls& driver_calls(const char* op) {
@@ -157,9 +162,16 @@ bool retain_if_capturing(Stream stream, const std::shared_ptr<void>& kept) {
   return true;
 }
 
-std::optional<uint64_t> stream_id(Stream stream) {
+std::optional<uint64_t> eager_stream_id(Stream stream) {
+  const cudaStream_t handle = handle_of(stream);
+  std::optional<DeviceGuard> guard;  // These two handles name a stream of the current device.
+  if (handle == cudaStreamLegacy || handle == cudaStreamPerThread) guard.emplace(stream);
+  const DriverCalls& driver = driver_calls(stream.op);
+  CUstreamCaptureStatus status;
   unsigned long long id = 0;
-  check(stream.op, cudaStreamGetId(handle_of(stream), &id));
+  if (driver.is_capturing(handle, &status) != CUDA_SUCCESS ||
+      status != CU_STREAM_CAPTURE_STATUS_NONE || driver.get_id(handle, &id) != CUDA_SUCCESS)
+    return std::nullopt;
   return id + 1;
 }
 
