@@ -10,6 +10,9 @@ from ngramops._arrays import DTYPE_NAMES, FRAMEWORKS, JAX, TORCH, Stream, framew
 from ngramops._op import Arguments, Op, run
 from ngramops._settings import value_checks
 
+# Python looks up a method of an imported name slowly.
+_known_framework, _value_checks = FRAMEWORKS.get, value_checks.get
+
 
 def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Arguments = ()) -> Any:
     """`writes` holds the arguments that the op may write."""
@@ -17,7 +20,7 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
     torch = getattr(imported, "torch", None)
     # A tracer sees only torch's own ops. make_fx and export set a torch function mode.
     if (torch is not None and torch.compiler.is_dynamo_compiling()) or (
-        (framework := FRAMEWORKS.get(type(like)) or framework_of(like)) is TORCH
+        (framework := _known_framework(type(like)) or framework_of(like)) is TORCH
         and (TORCH.count_modes() or TORCH.jit_is_tracing())
     ):
         from ngramops import _torch_trace
@@ -26,14 +29,13 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
             return _torch_trace.call(op, arguments, out, stream, writes)
         framework = framework_of(like)
     # The usual call, without the steps of `run` that it does not need: they cost a tenth of it.
-    seeded = op.random is None or arguments[op.random.seed] is not None
-    if framework is TORCH and stream is None and op.has_one_array and seeded:
+    if framework is TORCH and stream is None and op.has_one_array and arguments[op.seed] is not None:
         made = 0
         if out is None:
             ((shape, dtype),) = op.outputs(*arguments)
             dtype = getattr(torch, dtype if dtype in DTYPE_NAMES else "float32")
             out, made = like.new_empty(size=shape, dtype=dtype), 1
-        op.kernel(arguments + (out,), made, None, None, value_checks.get())  # noqa: RUF005
+        op.kernel(arguments, (out,), made, None, None, _value_checks())
         return out
     if framework is JAX:
         from ngramops import _jax

@@ -106,11 +106,11 @@ def _stage(op: Op, arguments: Arguments, outputs: Outputs) -> Sequence[Array]:
 
     def launch(context: Any, results: Sequence[Array], *buffers: Array) -> None:
         stream = context.stream if _gpu_of(buffers[0]) >= 0 else None
-        op.kernel((*filled(buffers), *results), 0, stream, None, checks)
+        op.kernel(filled(buffers), tuple(results), 0, stream, None, checks)
 
     if sum(map(_bytes, (*arrays, *types))) <= _LARGEST_REHEARSAL:
         # The kernel alone knows what it accepts. Without value checks, any bytes are safe to read.
-        op.kernel((*filled(_stand_ins(arrays)), *_stand_ins(types)), 0, None, None, False)
+        op.kernel(filled(_stand_ins(arrays)), _stand_ins(types), 0, None, None, False)
     staged: list[Array] = buffer_callback(launch, types, vmap_method="sequential")(*arrays)
     # Inside shard_map a result varies along the mesh axes that any input does. A callback drops
     # that from its type; this select, which XLA removes, puts it back.
@@ -122,5 +122,5 @@ def _bytes(array: Array) -> int:
     return int(math.prod(array.shape) * array.dtype.itemsize)
 
 
-def _stand_ins(arrays: Sequence[Array]) -> list[Array]:
-    return [_native.Array(array.shape, str(array.dtype), -1, 0) for array in arrays]
+def _stand_ins(arrays: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(_native.Array(array.shape, str(array.dtype), -1, 0) for array in arrays)

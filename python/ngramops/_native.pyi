@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-# Besides these, each op has a kernel: name(arguments, made, stream, usual_stream, checks).
+# Besides these, each op has a kernel: name(arguments, outputs, made, stream, usual_stream, checks).
 
 NgramHash: Any
 StringSet: Any

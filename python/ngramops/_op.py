@@ -88,6 +88,8 @@ class Op:
         self.scratch = scratch
         self.random = random
         self.has_one_array = result is None and scratch is None
+        self.seed = like if random is None else random.seed
+        """An argument that is not None unless a seed may have to be drawn."""
         OPS[name] = self
 
     def unpack(self, out: Any) -> Arguments:
@@ -130,14 +132,14 @@ def run(
         seeds = framework.seeds(like, batch_of(arguments[op.random.rows]), stream)
         if seeds is not None:
             arguments = op.random.with_seeds(arguments, seeds)
-    given = arguments if outputs is None else arguments + outputs
+    given = () if outputs is None else outputs
     made: Arguments = ()
     if outputs is None:
         outputs = made = framework.empty_all(like, op.describe(arguments), stream)
     if op.scratch is not None and (size := op.scratch(*arguments)) is not None:
         made += (framework.empty(like, (size,), "uint8", stream),)
     usual = CUPY.current_stream(like) if framework is CUPY else None
-    op.kernel(given + made, len(made), stream, usual, value_checks.get())
+    op.kernel(arguments, given + made, len(made), stream, usual, value_checks.get())
     return outputs
 
 

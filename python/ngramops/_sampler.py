@@ -332,7 +332,7 @@ class Sampler:
         tokens = self._arrays[0]
         handle = None if stream is None else stream_handle(op, stream)
         usual = CUPY.current_stream(tokens) if self._framework is CUPY else None
-        return kernel((tokens, *arguments), 0, handle, usual, value_checks.get())
+        return kernel((tokens, *arguments), (), 0, handle, usual, value_checks.get())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

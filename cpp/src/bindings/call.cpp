@@ -13,11 +13,13 @@ std::optional<DType> dtype_named(std::string_view name) {
   return std::nullopt;
 }
 
-Call::Call(const char* op, nb::tuple arguments, size_t made, nb::handle stream,
+Call::Call(const char* op, nb::handle arguments, nb::handle outputs, size_t made, nb::handle stream,
            nb::handle usual_stream, nb::handle checks)
     : op_(op),
-      arguments_(std::move(arguments)),
-      count_(arguments_.size()),
+      arguments_(arguments),
+      outputs_(outputs),
+      first_output_(Py_SIZE(arguments.ptr())),
+      count_(first_output_ + (outputs ? Py_SIZE(outputs.ptr()) : 0)),
       made_(made),
       checks_(checks.is_none()     ? ValueChecks::kDefault
               : checks.is(Py_True) ? ValueChecks::kOn
@@ -30,7 +32,9 @@ Call::Call(const char* op, nb::tuple arguments, size_t made, nb::handle stream,
 
 nb::handle Call::take() {
   if (exhausted()) fail<std::logic_error>("the binding reads more arguments than were passed");
-  return arguments_[next_++];
+  const size_t at = next_++;
+  return at < first_output_ ? PyTuple_GetItem(arguments_.ptr(), at)
+                            : PyTuple_GetItem(outputs_.ptr(), at - first_output_);
 }
 
 void Call::fail_type(const char* name, const char* wanted, nb::handle object) const {

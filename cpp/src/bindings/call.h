@@ -22,11 +22,12 @@ inline constexpr bool kIsPerRow<PerRow<T>> = true;
 
 class Call {
  public:
-  /// `stream` is the caller's choice. Failing that, `usual_stream` is the current one of the
-  /// leading array's framework, if Python had to ask for it. The last `made` arguments are new
-  /// arrays, which autograd does not know.
-  Call(const char* op, nb::tuple arguments, size_t made = 0, nb::handle stream = nb::none(),
-       nb::handle usual_stream = nb::none(), nb::handle checks = nb::none());
+  /// `outputs` are read after the arguments, and both tuples outlast this. The last `made` are new
+  /// arrays, which autograd does not know. `stream` is the caller's choice. Failing that,
+  /// `usual_stream` is the current one of the leading array's framework, if Python had to ask.
+  Call(const char* op, nb::handle arguments, nb::handle outputs = {}, size_t made = 0,
+       nb::handle stream = nb::none(), nb::handle usual_stream = nb::none(),
+       nb::handle checks = nb::none());
 
   /// The next argument: a view (written unless const), a number, a PerRow, or an optional one.
   template <class T>
@@ -122,8 +123,8 @@ class Call {
   Context ordered_context() const;
 
   const char* op_;
-  nb::tuple arguments_;
-  size_t next_ = 0, count_, made_;
+  nb::handle arguments_, outputs_;
+  size_t next_ = 0, first_output_, count_, made_;
   ValueChecks checks_;
   bool stream_given_;
   std::optional<void*> stream_;  ///< Unless given, that of the first CUDA array's framework.
@@ -133,18 +134,17 @@ class Call {
   TorchGuard torch_;
 };
 
-/// Defines `name(arguments, made, stream, usual_stream, checks)`, where `arguments` ends with the
-/// outputs.
+/// Defines `name(arguments, outputs, made, stream, usual_stream, checks)`.
 template <class Body>
 void define(nb::module_& module, const char* name, Body body, const char* op = nullptr) {
   module.def(
       name,
-      [=](nb::tuple arguments, size_t made, nb::handle stream, nb::handle usual_stream,
-          nb::handle checks) {
-        Call call(op ? op : name, std::move(arguments), made, stream, usual_stream, checks);
+      [=](nb::tuple arguments, nb::tuple outputs, size_t made, nb::handle stream,
+          nb::handle usual_stream, nb::handle checks) {
+        Call call(op ? op : name, arguments, outputs, made, stream, usual_stream, checks);
         return body(call);
       },
-      nb::arg("arguments"), nb::arg("made"), nb::arg("stream").none(),
+      nb::arg("arguments"), nb::arg("outputs"), nb::arg("made"), nb::arg("stream").none(),
       nb::arg("usual_stream").none(), nb::arg("checks").none());
 }
 

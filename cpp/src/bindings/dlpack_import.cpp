@@ -19,9 +19,10 @@ const DLPackExchangeAPI* find_exchange_api(nb::handle type) {
 }
 
 /// DLPack lets a consumer keep a type's table. The last type that had one is kept alive here.
+nb::handle last_type;
+const DLPackExchangeAPI* last_api = nullptr;
+
 const DLPackExchangeAPI* exchange_api_of(nb::handle object) {
-  static nb::handle last_type;
-  static const DLPackExchangeAPI* last_api = nullptr;
   const nb::handle type = object.type();
   if (type.is(last_type)) return last_api;
   const DLPackExchangeAPI* api = find_exchange_api(type);
@@ -66,7 +67,8 @@ const Names& names() {
 }
 
 bool is_array(nb::handle object) {
-  return !PyType_Check(object.ptr()) && nb::hasattr(object, names().dlpack);
+  return object.type().is(last_type) ||
+         (!PyType_Check(object.ptr()) && nb::hasattr(object, names().dlpack));
 }
 
 Borrowed borrow(nb::handle array, std::optional<void*> stream) {
