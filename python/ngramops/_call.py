@@ -29,7 +29,8 @@ def call(op: Op, arguments: Arguments, out: Any, stream: Stream, writes: Argumen
             return _torch_trace.call(op, arguments, out, stream, writes)
         framework = framework_of(like)
     # The usual call, without the steps of `run` that it does not need: they cost a tenth of it.
-    if framework is TORCH and stream is None and op.has_one_array and arguments[op.seed] is not None:
+    seeded = arguments[op.seed] is not None
+    if framework is TORCH and stream is None and op.has_one_array and seeded:
         made = 0
         if out is None:
             ((shape, dtype),) = op.outputs(*arguments)

@@ -89,7 +89,7 @@ class Op:
         self.random = random
         self.has_one_array = result is None and scratch is None
         self.seed = like if random is None else random.seed
-        """An argument that is not None unless a seed may have to be drawn."""
+        """The seed's place; for an op that has none, that of an argument which is never None."""
         OPS[name] = self
 
     def unpack(self, out: Any) -> Arguments:

@@ -46,6 +46,7 @@ struct DriverCalls {
       function = reinterpret_cast<Function>(address);
     };
     find("cuCtxGetCurrent", get_current);
+    find("cuCtxGetDevice", get_device);
     find("cuCtxSetCurrent", set_current);
     find("cuLaunchKernelEx", launch);
     find("cuStreamIsCapturing", is_capturing);
@@ -53,6 +54,7 @@ struct DriverCalls {
   }
 
   PFN_cuCtxGetCurrent_v4000 get_current;
+  PFN_cuCtxGetDevice_v2000 get_device;
   PFN_cuCtxSetCurrent_v4000 set_current;
   PFN_cuLaunchKernelEx_v11060 launch;
   PFN_cuStreamIsCapturing_v10000 is_capturing;
@@ -67,9 +69,12 @@ const DriverCalls& driver_calls(const char* op) {
 }  // namespace
 
 DeviceGuard::DeviceGuard(Stream stream) {
-  if (current_device(stream.op) == stream.device) return;
+  const DriverCalls& driver = driver_calls(stream.op);
+  CUdevice device;
+  if (driver.get_device(&device) == CUDA_SUCCESS && device == stream.device) return;
+  if (current_device(stream.op) == stream.device) return;  // The thread has no context yet.
   CUcontext previous = nullptr;
-  driver_calls(stream.op).get_current(&previous);
+  driver.get_current(&previous);
   check(stream.op, cudaSetDevice(stream.device));
   previous_ = reinterpret_cast<uintptr_t>(previous);
 }
