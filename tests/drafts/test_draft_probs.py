@@ -28,6 +28,10 @@ DRAFTERS = {
 }
 
 
+def repeated(device, rows, batch):
+    return device.put(np.float32(rows))[None].expand(batch, -1, -1)
+
+
 def assert_frequencies(tokens, wanted):
     counts = np.bincount(tokens, minlength=len(wanted))
     errors = np.sqrt(len(tokens) * wanted * (1 - wanted))
@@ -41,16 +45,13 @@ def test_frequencies_and_acceptance_at_every_depth(device, name):
     q, batch = DRAFTERS[name], 400_000
     draw = dict(seed=np.arange(batch), offset=5)
 
-    def each(rows):
-        return device.put(np.float32(rows))[None].expand(batch, -1, -1)
-
     with np.errstate(divide="ignore"):
         rows = [np.broadcast_to(np.float32(np.log(row)), (batch, 8)) for row in q]
     drafts = [ngramops.sample(row, seed=draw["seed"], offset=5 + i) for i, row in enumerate(rows)]
     draw["seed"] = device.put(draw["seed"])
-    got = ngramops.verify_draft(
-        each(LOGITS), device.put(np.stack(drafts, 1)), draft_probs=each(7 * q), **FILTERS, **draw
-    )
+    given = repeated(device, LOGITS, batch), device.put(np.stack(drafts, 1))
+    probs = repeated(device, 7 * q, batch)
+    got = ngramops.verify_draft(*given, draft_probs=probs, **FILTERS, **draw)
     tokens, counts, _ = device.get(got)
     for depth in range(4):
         reached = counts[counts > depth]
@@ -82,11 +83,9 @@ def test_odd_rows_of_q_never_give_a_token_that_p_excludes(device, q, draft):
 
 
 def verify_one_draft(device, logits, q, drafts, **filters):
-    def each(rows):
-        return device.put(np.float32(rows))[None].expand(len(drafts), -1, -1)
-
-    given = each([logits, logits]), device.put(drafts[:, None])
-    got = ngramops.verify_draft(*given, draft_probs=each([q]), seed=3, offset=0, **filters)
+    given = repeated(device, [logits, logits], len(drafts)), device.put(drafts[:, None])
+    probs = repeated(device, [q], len(drafts))
+    got = ngramops.verify_draft(*given, draft_probs=probs, seed=3, offset=0, **filters)
     return device.get(got)
 
 
@@ -106,10 +105,8 @@ def test_weight_of_q_where_p_has_none_counts_at_any_scale(device, rng, scale, to
     """Half of q is on tokens that p bans, so its entries at p's tokens settle only some drafts."""
     logits = np.concatenate([LOGITS[0], np.full(32, -np.inf)])
     q = np.concatenate([[8, 1, 2, 4, 8, 1, 4, 4], np.ones(32)])
-    p, drafts = (
-        distribution(np.float32([logits]), 1, top_k=top_k)[0],
-        rng.choice(40, 8000, p=q / 64),
-    )
+    p = distribution(np.float32([logits]), 1, top_k=top_k)[0]
+    drafts = rng.choice(40, 8000, p=q / 64)
     tokens, counts, _ = verify_one_draft(device, logits, q * scale, drafts, top_k=top_k)
     assert_frequencies(tokens[:, 0], p)
     rate = np.minimum(p, q / 64).sum()
