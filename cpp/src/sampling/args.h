@@ -37,9 +37,6 @@ struct SampleArgs {
   StepArgs step{};
   FaultLog log{};
 
-  /// Whether `load_params` reads memory that earlier work may be writing.
-  NGRAMOPS_HOST_DEVICE bool params_in_arrays() const { return steps | filters.has_arrays(); }
-
   NGRAMOPS_HOST_DEVICE void prefetch_params(int64_t b) const {
     if (!steps) return filters.prefetch_row(b);
     if (!step.slots.is_array()) step.state.prefetch_slot(b);
@@ -48,16 +45,21 @@ struct SampleArgs {
   // A job is filled in three parts, which a kernel gives to different warps. The last two need the
   // first, and only `load_params` is needed to start reading the row.
 
-  NGRAMOPS_HOST_DEVICE void load_params(int64_t b, RowJob& job) const {
+  /// It calls `wait()` just before it reads memory that earlier work may be writing.
+  template <class Wait>
+  NGRAMOPS_HOST_DEVICE void load_params(int64_t b, RowJob& job, const Wait& wait) const {
     job.row = job.step.slot = b, job.step.column = steps ? -1 : 0, job.params = {};
     int64_t k;
     float given_p, given_t = 1, given_least = 0;
     if (steps) {
+      if (step.slots.is_array()) wait();
       const int64_t slot = job.step.slot = step.slots[b];
       if (!step.state.has(slot)) return;
+      wait();
       k = step.state.top_k.index(slot), given_p = step.state.top_p.get(slot);
       job.step.column = step.state.next_column(slot);
     } else {
+      if (filters.has_arrays()) wait();
       // All are asked for before any is used, so that a GPU waits only once.
       k = filters.top_k[b], given_p = filters.top_p[b];
       given_t = filters.temperature[b], given_least = filters.min_p[b];
@@ -80,6 +82,10 @@ struct SampleArgs {
                   .min_p = least,
                   .factor = greedy ? kLog2E : factor,
                   .top_p = Fraction::of(p == p ? p : 1)};
+  }
+
+  NGRAMOPS_HOST_DEVICE void load_params(int64_t b, RowJob& job) const {
+    load_params(b, job, [] {});
   }
 
   NGRAMOPS_HOST_DEVICE void draw(int64_t b, RowJob& job) const {

@@ -83,20 +83,19 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   SelectionMemory::get().histogram.clear();
   SelectionMemory::get().histogram.init_multipliers(args.probabilities);
 
-  // Parameters that are numbers are loaded while the prior kernel runs.
-  const bool early = !args.params_in_arrays();
-  if (!early) pdl_wait_and_trigger();
   // The last warp has the least of the row.
   const bool loads_params = threadIdx.x == kSelectThreads - 1;
   // Another row with the same slot may change the state, and a cluster's blocks must not disagree.
   const bool relayed = args.steps && args.step.slots.is_array() && cluster_size() > 1;
-  if (loads_params && (leads || !relayed)) args.load_params(b, job);
+  if (loads_params && (leads || !relayed)) {
+    args.load_params(b, job, [] { pdl_wait(); });
+    plan = job.params.first_pass_plan(most_bounded_top_k());
+  }
   if (relayed) [[unlikely]] {
     cluster_sync();
-    if (loads_params && !leads) job = map_to_block(0, job);
+    if (loads_params && !leads) job = map_to_block(0, job), plan = map_to_block(0, plan);
     cluster_sync();
   }
-  if (loads_params) plan = job.params.first_pass_plan(most_bounded_top_k());
   __syncthreads();
   if (!Source::kTagged && args.filters.has_sigmas()) [[unlikely]]
     limit_by_sigmas<Source>(args);
