@@ -53,19 +53,13 @@ void visit_run(const RequestView& requests, const HashView hash, TokenPlace at, 
     tokens[t] = requests.token_before(at, 0);
     absent[t] = !requests.accept_token(at, tokens[t]);
   }
-  const auto map = [&](const HashView& by) __attribute__((always_inline)) {
+  hash.with_token_rules([&](const HashView& by) __attribute__((always_inline)) {
     for (int64_t t = 0; t < live; ++t) {
       const int32_t value = by.value_of(tokens[t], 0);
       behind[kMaxOrder + t] = by.value_of(tokens[t], 1);
       windows[0][begin + t] = absent[t] ? kNoToken : value;
     }
-  };
-  if (hash.map_size == 0 && hash.stop_count == 1) {  // The usual hash, as constants that vectorise.
-    const uint32_t stop = *hash.stops;
-    map({.stops = &stop, .stop_count = 1});
-  } else {
-    map(hash);
-  }
+  });
   for (int back = 1; back < hash.order; ++back) {
     std::copy_n(behind + kMaxOrder - back, live, windows[back] + begin);
   }

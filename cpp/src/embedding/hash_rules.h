@@ -62,6 +62,15 @@ struct HashView {
     return *stop - wanted <= (back > 0 ? 1u : 0u) ? kStop : value;
   }
 
+  /// Calls `body(hash)` with one that has the same `value_of`. The usual kind, with one stop and no
+  /// map, comes as constants: they vectorise, and spare a GPU its branches.
+  template <class Body>
+  NGRAMOPS_HOST_DEVICE void with_token_rules(const Body& body) const {
+    if (map_size != 0 || stop_count != 1) return body(*this);
+    const uint32_t stop = *stops;
+    body(HashView{.stops = &stop, .stop_count = 1});
+  }
+
   NGRAMOPS_HOST_DEVICE int32_t id(int c, const WindowGroup* window) const {
     const HashColumn column = columns[c];
     uint64_t mixed = 0;

@@ -66,11 +66,12 @@ struct RequestView {
 
   /// Token `index` of request `b`, which is token `flat` of the call.
   NGRAMOPS_HOST_DEVICE TokenPlace place(int64_t b, int64_t index, int64_t flat) const {
-    const int64_t length = count(b), row = rows[b], position = has_table ? positions[b] : 0;
-    bool fits = length >= 0 && length <= (ragged ? total - (flat - index) : seq);
-    if (row >= 0 && has_table) {
-      fits = fits && row < table.rows && position >= 0 && position <= table.width - stored(length);
-    }
+    // With no branch among the loads, a GPU waits only once.
+    const int64_t row = rows[b], position = positions[b], length = count(b);
+    const bool in_table = (row < table.rows) & (position >= 0) &
+                          (position <= table.width - stored(extent_of(length)));
+    const bool fits = (length >= 0) & (length <= (ragged ? total - (flat - index) : seq)) &
+                      (in_table | (row < 0) | !has_table);
     const int64_t element =
         ragged ? flat * token_stride : b * request_stride + index * token_stride;
     return {element, index, row, position, fits && row >= 0 && index < length, !fits};
@@ -79,7 +80,7 @@ struct RequestView {
   /// Why request `b` is faulty, whatever the others are.
   NGRAMOPS_HOST_DEVICE Fault fault(int64_t b) const {
     const RequestNames names = RequestNames::of(naming);
-    const int64_t length = count(b), row = rows[b], position = has_table ? positions[b] : 0;
+    const int64_t length = count(b), row = rows[b], position = positions[b];
     Fault found;
     if (counts_are_offsets) found.require_index(names.counts, b + 1, counts[b + 1], 0, total);
     found.require_index(names.counts, b, length, 0, ragged ? total : seq);
@@ -113,12 +114,16 @@ struct RequestView {
   }
 
   NGRAMOPS_HOST_DEVICE int32_t token_before(const TokenPlace& at, int back) const {
-    const bool is_new = back <= at.index && !tokens_in_table;
-    const int64_t column = at.position + at.index - back;
-    if (!is_new && column < 0) return -1;
+    const int64_t column = at.position + at.index;
+    const bool exists = back <= static_cast<int>(min_of<int64_t>(column, kMaxOrder));
+    if (!exists) back = 0;
+    const bool is_new =
+        (back <= static_cast<int>(min_of<int64_t>(at.index, kMaxOrder))) & !tokens_in_table;
     // One load for both, so that a window's loads are all in flight at once.
     const IdSpan source = is_new ? tokens : IdSpan{table.data, table.dtype == DType::kInt64};
-    return source.token(is_new ? at.element - back * token_stride : at.row * table.stride + column);
+    const int64_t own = is_new ? at.element : at.row * table.stride + column;
+    const int64_t token = source[own - back * (is_new ? token_stride : 1)];
+    return exists ? as_token(token) : -1;
   }
 
   /// Stores a live token, if tokens are stored. Returns whether it has ids.
@@ -140,12 +145,17 @@ struct RequestView {
       for (int j = 0; j < kGroup; ++j)
         group[j] = token_before(at, min_of(g * kGroup + j, hash.order - 1));
       if (g == 0 && !accept_token(at, group[0])) return;
+      WindowGroup values;
+      hash.with_token_rules([&](const HashView& by) {
+        NGRAMOPS_UNROLL
+        for (int j = 0; j < kGroup; ++j) values.at[j] = by.value_of(group[j], g * kGroup + j);
+      });
       NGRAMOPS_UNROLL
-      for (int j = 0; j < kGroup; ++j) {
-        const int32_t value = hash.value_of(group[j], g * kGroup + j);
+      for (int32_t& value : values.at) {
         stopped |= value == kStop;
-        window[g].at[j] = stopped ? hash.pad : value;
+        if (stopped) value = hash.pad;
       }
+      window[g] = values;
     }
   }
 
