@@ -57,7 +57,7 @@ KeyRange CpuRow::candidates(int32_t count) {
     groups_.resize(groups);
     bound = with_simd_level([&](auto level) {
       SelectionKernels<level>::fold(maxima_.get(), maxima_count_, groups, groups_.data());
-      return SelectionKernels<level>::kth_largest(groups_.data(), groups, count);
+      return SelectionKernels<level>::bound_on_largest(groups_.data(), groups, count);
     });
   }
   return codec_.covering({bound == -kInfinity ? kNaN : bound, best_});

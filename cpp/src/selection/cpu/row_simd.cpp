@@ -128,15 +128,16 @@ void SelectionKernels<Level>::fold(const float* values, int64_t count, int64_t g
   }
 }
 
-/// Bisects over the keys, which unlike partitioning has no branch to mispredict.
+/// Bisects over the keys, which mispredicts fewer branches than partitioning.
 template <SimdLevel Level>
-float SelectionKernels<Level>::kth_largest(const float* values, int64_t count, int64_t k) {
+float SelectionKernels<Level>::bound_on_largest(const float* values, int64_t count, int64_t k) {
   uint32_t key = 0;
   for (uint32_t bit = 1u << 31; bit != 0; bit /= 2) {
     const uint32_t last = min_of(key + bit - 1, key_of(-kInfinity));
     const float bound = value_of_key<float>(last);
     int32_t reaching = 0;
     for (int64_t i = 0; i < count; ++i) reaching += values[i] >= bound;
+    if (reaching >= k && reaching - k <= k / 32) return bound;
     key += reaching < k ? bit : 0;
   }
   return value_of_key<float>(key);

@@ -32,8 +32,9 @@ struct SelectionKernels {
   /// Writes the maxima of every `groups`th value. Both counts are multiples of kTileColumns.
   static void fold(const float* values, int64_t count, int64_t groups, float* folded);
 
-  /// The kth largest of a few values, none of them NaN. `count` is a multiple of kTileColumns.
-  static float kth_largest(const float* values, int64_t count, int64_t k);
+  /// At most the kth largest of a few values, none of them NaN; hardly any more values reach it.
+  /// `count` is a multiple of kTileColumns.
+  static float bound_on_largest(const float* values, int64_t count, int64_t k);
 
   /// Writes the positions of the values that the range may hold, and returns their number.
   static int64_t collect(const float* values, int64_t count, const float* maxima, ValueRange range,
