@@ -71,8 +71,8 @@ const DriverCalls& driver_calls(const char* op) {
 DeviceGuard::DeviceGuard(Stream stream) {
   const DriverCalls& driver = driver_calls(stream.op);
   CUdevice device;
-  if (driver.get_device(&device) == CUDA_SUCCESS && device == stream.device) return;
-  if (current_device(stream.op) == stream.device) return;  // The thread has no context yet.
+  const bool has_context = driver.get_device(&device) == CUDA_SUCCESS;
+  if ((has_context ? device : current_device(stream.op)) == stream.device) return;
   CUcontext previous = nullptr;
   driver.get_current(&previous);
   check(stream.op, cudaSetDevice(stream.device));
