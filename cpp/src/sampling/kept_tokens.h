@@ -5,7 +5,7 @@
 
 namespace ngramops::detail {
 
-/// `Values` is CpuValues, ClusterValues or KeptValues.
+/// `Values` is CpuValues or KeptValues.
 template <class Values>
 struct KeptTokens {
   /// `kept` is the result of Goal::kKeptSet with these parameters, and keeps some.
@@ -26,7 +26,7 @@ struct KeptTokens {
   NGRAMOPS_TEAM int32_t count() const {
     uint64_t own = 0;
     for_each([&](float, uint32_t) { ++own; });
-    return static_cast<int32_t>(Values::sum(own));
+    return static_cast<int32_t>(values.sum(own));
   }
 
   Values values;

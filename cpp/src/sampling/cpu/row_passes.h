@@ -15,14 +15,9 @@ struct CpuPasses {
   SampleResult pass(const RowParams& params) const { return sample_row(*row, logits, params); }
   int32_t count_within(float sigmas) const { return count_within_sigmas(*row, logits, sigmas); }
 
-  // These two follow a pass for Goal::kKeptSet, which gave `kept`.
-
+  /// It follows a pass for Goal::kKeptSet, which gave `kept`.
   KeptTokens<CpuValues> kept_tokens(const SampleResult& kept, const RowParams& params) const {
     return {{row->values(), row->width()}, kept, params};
-  }
-  SampleResult judge(const SampleResult& kept, const RowParams& params,
-                     const Proposal& proposal) const {
-    return detail::judge(kept_tokens(kept, params), proposal, params.goal != Goal::kToken);
   }
 };
 

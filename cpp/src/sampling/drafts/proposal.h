@@ -163,7 +163,7 @@ NGRAMOPS_HOST_DEVICE bool is_judged(const RowParams& params, bool has_proposal) 
 }
 
 /// As `row.pass(params)`, whose tokens have the same distribution. `Row` has that member, which
-/// runs the sampling machine, and `judge(kept, params, proposal)`.
+/// runs the sampling machine, and `kept_tokens(kept, params)`.
 template <class Row>
 NGRAMOPS_TEAM SampleResult draw_with_proposal(Row& row, const RowParams& params,
                                               const Proposal& proposal) {
@@ -171,7 +171,7 @@ NGRAMOPS_TEAM SampleResult draw_with_proposal(Row& row, const RowParams& params,
   if (is_judged(params, proposal.token >= 0)) {
     const SampleResult kept = row.pass(params.for_kept_set());
     if (!kept.keeps_any) return kept;
-    chosen = row.judge(kept, params, proposal);
+    chosen = judge(row.kept_tokens(kept, params), proposal, params.goal != Goal::kToken);
     if (chosen.token >= 0 && params.goal == Goal::kToken) return chosen;
   }
   SampleResult drawn = row.pass(params);

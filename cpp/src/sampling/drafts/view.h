@@ -50,8 +50,11 @@ struct DraftView {
       fault.require_index("first_rows", b, first_rows[b], 0, logits.rows - 1 - place(b, size()));
   }
 
+  NGRAMOPS_HOST_DEVICE bool has_draft(int64_t b, int32_t node) const {
+    return node < size() && drafts.ids(b)[node] >= 0;
+  }
   NGRAMOPS_HOST_DEVICE bool has_proposal(int64_t b, int32_t node) const {
-    return has_probs && node < size() && drafts.ids(b)[node] >= 0;
+    return has_probs && has_draft(b, node);
   }
 
   /// Sets a node's draw, and returns its proposal. `random(substream)` gives 32 bits.

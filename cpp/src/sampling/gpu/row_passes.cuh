@@ -24,8 +24,7 @@ struct PassMemory {
 /// so it asks for the node's `draft_probs`, and for the row that is likely to come next.
 [[maybe_unused]] __device__ void prefetch_after(const DraftView& drafts, int64_t b, int32_t node) {
   constexpr int kLeastCluster = 4;
-  if (cluster_size() < kLeastCluster || node == drafts.size() || drafts.drafts.ids(b)[node] < 0)
-    return;
+  if (cluster_size() < kLeastCluster || !drafts.has_draft(b, node)) return;
   const auto bytes_of = [](const Matrix& rows) {
     return static_cast<uint32_t>(rows.width) * (rows.dtype == DType::kFloat32 ? 4 : 2);
   };
@@ -38,7 +37,6 @@ template <class Source, bool kOneBlockPerSm, class Launch>
 struct ClusterPasses {
   using Row = ClusterRow<Source>;
   using Stored = typename Source::Stored;
-  using Values = ClusterValues<Source, true>;
 
   const Launch& launch;
 
@@ -88,15 +86,9 @@ struct ClusterPasses {
     return count_within_sigmas(ClusterValues<Source>(), sigmas);
   }
 
-  __device__ static KeptTokens<Values> kept_tokens(const SampleResult& kept,
-                                                   const RowParams& params) {
-    return {{}, kept, params};
-  }
-
-  __device__ static SampleResult judge(const SampleResult& kept, const RowParams& params,
-                                       const Proposal& proposal) {
-    const KeptTokens<KeptValues<Source>> tokens({kept.sorted}, kept, params);
-    return detail::judge(tokens, proposal, params.goal != Goal::kToken);
+  __device__ static KeptTokens<KeptValues<Source>> kept_tokens(const SampleResult& kept,
+                                                               const RowParams& params) {
+    return {{kept.sorted}, kept, params};
   }
 
  private:
@@ -125,7 +117,7 @@ struct ClusterPasses {
     Row::publish(memory.plan, top);
     if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
     plan_tasks<Row>(memory.plan, PassMemory::get().redraw_odds_log2);
-    if (kOneBlockPerSm && memory.job.params.is_top_p_only()) Row::warm_cache();
+    if (kOneBlockPerSm && !Source::kEdited && memory.job.params.is_top_p_only()) Row::warm_cache();
     __syncthreads();
     const SortKey sort_key = find_sort_key();
     if (threadIdx.x == 0)
