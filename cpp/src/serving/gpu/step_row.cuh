@@ -232,20 +232,22 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   template <bool kRecords>
   __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
-    const auto prepare_late = [&] {
+    const auto open_late = [&launch] {
       if (kRecords && kOneBlockPerSm) open_recorder(launch.args.view);
+    };
+    const auto prefetch_late = [&] {
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
     if constexpr (OnePass::kExists) {
       if (takes_top_k_step(launch)) {
         const Outcome outcome =
-            OnePass::template run<kOneBlockPerSm>(request.logprobs, prepare_late);
+            OnePass::template run<kOneBlockPerSm>(request.logprobs, prefetch_late, open_late);
         if (outcome == Outcome::kScanned) [[unlikely]]
-          resume(launch);
+          open_late(), resume(launch);
         return outcome;
       }
     }
-    prepare_late();
+    open_late(), prefetch_late();
     Passes::run_apart();
     return Outcome::kScanned;
   }

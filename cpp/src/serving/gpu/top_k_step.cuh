@@ -58,12 +58,14 @@ class TopKStep {
     }
   }
 
-  /// `top` is negative for no scores. It calls `after_scan` once the row is read.
-  template <bool kOneBlockPerSm, class AfterScan>
-  __device__ __forceinline__ static Outcome run(const int32_t& top, const AfterScan& after_scan) {
+  /// `top` is negative for no scores. It calls `after_scan` once the row is read. Unless the
+  /// outcome is kScanned, the warps that wait for the first to draw call `meanwhile`.
+  template <bool kOneBlockPerSm, class AfterScan, class Meanwhile>
+  __device__ __forceinline__ static Outcome run(const int32_t& top, const AfterScan& after_scan,
+                                                const Meanwhile& meanwhile) {
     const Maxima maxima = scan<kOneBlockPerSm>(top);
     after_scan();
-    return draw(top, maxima.raw, maxima.visible);
+    return draw(top, maxima.raw, maxima.visible, meanwhile);
   }
 
   /// The last block stores them, so that the first can commit meanwhile.
@@ -145,7 +147,9 @@ class TopKStep {
     return 1 + ClusterValues<RawRow<T>>::sum(before);
   }
 
-  __device__ __noinline__ static Outcome draw(int32_t top, T raw_max, float visible_max) {
+  template <class Meanwhile>
+  __device__ __noinline__ static Outcome draw(int32_t top, T raw_max, float visible_max,
+                                              Meanwhile meanwhile) {
     const RowParams& params = SampleMemory::get().job.params;
     const FirstPassPlan plan = plan_for(top);
     const bool scores = plan.factor > 0;
@@ -191,6 +195,7 @@ class TopKStep {
       return Outcome::kScanned;
     const bool has_raw = scores && raw_list.gathered().size > 0;
     TopKFastPath<Edited>::draw(keys, params, SampleMemory::get().drawn);
+    if (warp_id() != 0) meanwhile();
     if (has_raw) {
       Raw::summarize(
           plan, [](const RowStats&) {},
