@@ -49,9 +49,10 @@ class TopPFastPath {
     }
     if (only_match) return;
 
-    const ValueRange cut_values = Row::values(binning, cut.bin);
+    const ValueRange cut_values = Row::unedited_values(cut.bin, Row::values(binning, cut.bin));
     bool knows_cut = !params.cuts | cut.has_one_element();
-    if (sizeof(typename Row::Value) == 2 && !knows_cut && cut_values.low == cut_values.high) {
+    if (sizeof(typename Row::Slice::Stored) == 2 && !knows_cut &&
+        cut_values.low == cut_values.high) {
       // Which of the ties is cut does not matter.
       max_draw =
           u.target_in(cut.inclusive_sum_of_ties(target, binning.bin_of(cut_values.low).mantissa));

@@ -78,6 +78,14 @@ class ClusterRow : public FirstPass<Source> {
     return rounded_inward<Value>(binning.values(bin, bin));
   }
 
+  /// Of a bin of the first pass's histogram, given its `values`. They are fewer if it has no edit.
+  __device__ static ValueRange unedited_values(uint32_t bin, ValueRange values) {
+    if (!Source::kEdited || sizeof(typename Source::Stored) == 4 ||
+        memory().histogram.has_edit(bin))
+      return values;
+    return rounded_inward<typename Source::Stored>(values);
+  }
+
   __device__ static const SearchResult& locate(const Binning& binning, const Search& search) {
     return memory().search.template locate<Slice>(binning, search, memory().cluster_best_key);
   }

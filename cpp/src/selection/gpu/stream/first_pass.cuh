@@ -184,7 +184,7 @@ class FirstPass {
   __device__ static void scan_edits(const Binning& binning) {
     Slice().row.scan_edits([&](float value) {
       if (binning.factor != 0)
-        histogram().add(binning.bin_of<ScoreKind::kLogits>(value, cuda::lane_id()));
+        histogram().add_edit(binning.bin_of<ScoreKind::kLogits>(value, cuda::lane_id()));
     });
   }
 

@@ -26,6 +26,12 @@ class ClusterHistogram {
     carry(binned, atomicAdd(sums_ + binned.bin, binned.mantissa));
   }
 
+  /// As `add`, for a value that need not be of the stored type.
+  __device__ void add_edit(BinnedValue binned) {
+    add(binned);
+    atomicOr(carries_ + binned.bin / 2, kHasEdit << 16 * (binned.bin % 2));
+  }
+
   /// The first pass, with kLogits, does not check for carries. One takes 45,000 tokens in one bin,
   /// and waiting for each sum costs more than binning those rare rows again: see `OverflowCheck`.
   template <ScoreKind kKind, bool kOneBlockPerSm = false, class T>
@@ -149,7 +155,13 @@ class ClusterHistogram {
     return sum;
   }
 
-  /// The same for four bins from a multiple of 4, less any carries.
+  __device__ bool has_edit(uint32_t bin) const {
+    uint32_t any = 0;
+    cuda::load_from_blocks(blocks_, carries_[bin / 2], [&](uint32_t both) { any |= both; });
+    return any >> 16 * (bin % 2) & kHasEdit;
+  }
+
+  /// As `mantissas`, for four bins from a multiple of 4, less any carries.
   __device__ Pack<uint64_t, 4> rough_mantissas(uint32_t first) const {
     Pack<uint64_t, 4> sums{};
     cuda::load_from_blocks(blocks_, reinterpret_cast<const Pack<uint32_t>&>(sums_[first]),
@@ -180,7 +192,8 @@ class ClusterHistogram {
     });
     if (carried_ >> (binning.top / 2 - octave / 2) & 1) [[unlikely]] {
       uint32_t carries = 0;  // Neither half can overflow.
-      cuda::load_from_blocks(blocks_, carries_[low / 2], [&](uint32_t both) { carries += both; });
+      cuda::load_from_blocks(blocks_, carries_[low / 2],
+                             [&](uint32_t both) { carries += both & (kHasEdit - 1) * 0x10001; });
       mantissas[0] += joined(0, 0, carries), mantissas[1] += joined(1, 0, carries);
     }
     const Pair powers = load_pack<uint32_t, 2>(multipliers_ + low % kBinsPerOctave);
@@ -209,11 +222,12 @@ class ClusterHistogram {
   static constexpr int kEach = kBins / kSelectThreads;
   /// As many as `find_bins` reads.
   static constexpr int kPrefixes = round_up(kOctaves, cuda::kWarpSize / 2);
+  static constexpr uint32_t kHasEdit = 1 << 15;
   using Pair = Pack<uint32_t, 2>;
   using Octaves = Pack<uint64_t>;
 
   __device__ static uint64_t joined(uint32_t bin, uint32_t sum, uint32_t carries) {
-    return uint64_t{carries >> 16 * (bin % 2) & 0xffff} << 32 | sum;
+    return uint64_t{carries >> 16 * (bin % 2) & (kHasEdit - 1)} << 32 | sum;
   }
 
   __device__ void carry(BinnedValue binned, uint32_t earlier) {
@@ -222,7 +236,7 @@ class ClusterHistogram {
   }
 
   alignas(16) uint32_t sums_[kBins];
-  uint32_t carries_[kBins / 2];  ///< 16 bits a bin.
+  uint32_t carries_[kBins / 2];  ///< 15 bits a bin, and then kHasEdit.
   uint32_t multipliers_[kBinsPerOctave];
   alignas(16) uint64_t octaves_[kBins / kBinsPerOctave];
   /// The weight before each octave from the top, over all the parts.
