@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from devices import FLOATS
 from ngramops import Finished, Sampler, SamplingParams
 from serving.helpers import Server
 
@@ -62,6 +63,21 @@ def test_ties_rank_by_token_around_an_edit(device, logit):
     step = server.step(np.full((8, 9000), logit, np.float32))
     assert step.tokens.max() > 1000 and (step.ranks == step.tokens + 1).all()
     assert step.top_tokens[:, :2].tolist() == [[0, 1]] * 8
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("bias, kept", [(0.01, [4, 5, 6, 7]), (-9, [0, 1, 2])])
+@pytest.mark.parametrize("batch, vocab", [(200, 8), (8, 80_000)])
+def test_top_p_cuts_among_ties_and_the_edits_beside_them(device, dtype, bias, kept, batch, vocab):
+    """The small bias leaves its tokens in the ties' bin, and gives them 50.25% of the weight."""
+    tokens = np.arange(8) * (vocab // 8)
+    logits = np.full((batch, vocab), -np.inf, dtype)
+    logits[:, tokens] = 8
+    server = Server(device, batch, vocab)
+    for slot in range(batch):
+        server.add(slot, top_p=0.502, logit_bias=dict.fromkeys(tokens[4:], bias), seed=slot)
+    drawn = [server.step(logits).tokens for _ in range(200 // batch)]
+    assert np.unique(drawn).tolist() == tokens[kept].tolist()
 
 
 def test_processed_scores_are_those_of_the_kept_tokens(device):
