@@ -19,6 +19,14 @@ __device__ __forceinline__ void prefetch_bulk(const void*, uint32_t) {}
 /// Keeps the compiler from moving later loads out of a loop, into registers that it would spill.
 __device__ __forceinline__ void keep_loads_here() { asm volatile("" ::: "memory"); }
 
+/// The same for what is computed from the value.
+__device__ __forceinline__ uint32_t computed_here(uint32_t value) {
+#ifndef __HIP__
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
 #ifdef __HIP__
 // HIP's own uint2 and uint4 are not trivially copyable.
 using Bytes8 [[gnu::vector_size(8)]] = uint32_t;

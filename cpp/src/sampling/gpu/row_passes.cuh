@@ -69,7 +69,7 @@ struct ClusterPasses {
   }
 
   /// The same, with registers of its own.
-  __device__ __forceinline__ static void run_apart() { finish_apart(scan_apart()); }
+  __device__ __forceinline__ static void run_apart() { finish_apart(scan_apart<true>()); }
 
   /// For an edited row whose chunks have their maxima, and a plan with no histogram.
   __device__ static void resume() { finish_apart(Row::scan_edits_alone()); }
@@ -95,9 +95,12 @@ struct ClusterPasses {
   __device__ __noinline__ static void run_again(const Launch& launch) {
     SampleMemory& memory = SampleMemory::get();
     restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(most_bounded_top_k()); });
-    run_apart();
+    finish_apart(scan_apart<false>());
   }
 
+  /// The first pass has a copy of its own. The callers of a later one hold so many registers that
+  /// ptxas bins one token at a time.
+  template <bool kFirst>
   __device__ __noinline__ static typename Row::Value scan_apart() {
     const auto top = scan([] {});
     warp_sync();  // Lanes with fewer chunks would not rejoin their warp.

@@ -103,8 +103,9 @@ struct EditedRow : ContiguousRow<T> {
                if (value > best) best_position = position;
                best = max_or_nan(best, value);
              });
-    memory.best[threadIdx.x] = best, memory.best_position[threadIdx.x] = best_position;
-    memory.second_best[threadIdx.x] = cuda::round_upward<BFloat16>(second);
+    const uint32_t thread = cuda::computed_here(threadIdx.x);
+    memory.best[thread] = best, memory.best_position[thread] = best_position;
+    memory.second_best[thread] = cuda::round_upward<BFloat16>(second);
   }
 
   /// In place of that and `for_each_edit`; it also passes a NaN. No logit exceeds

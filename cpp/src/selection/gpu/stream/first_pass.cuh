@@ -65,8 +65,9 @@ class FirstPass {
       for (int begin = 0, end = steps_before_edits(slice);; first = slice.load_step(begin, rider)) {
         stream(begin, end);
         if (begin == 0) scan_edits(binning);
-        if (end == slice.steps()) return max_or_nan(Slice::end_scan(scanned), Source::best_edit());
-        begin = end, end = slice.steps();
+        cuda::keep_loads_here();
+        begin = end, end = Slice().steps();
+        if (begin == end) return max_or_nan(Slice::end_scan(scanned), Source::best_edit());
       }
     } else {
       stream(0, slice.steps());
