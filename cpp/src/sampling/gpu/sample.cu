@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
       if (loads_params) args.draw(b, job);
     });
     Row::publish(plan, top);
-    if (!Source::kTagged && plan.top_k > 0) [[unlikely]] {
+    if (!Source::kTagged && plan.top_k > 0 && plan.top_k <= GroupMaxima::kMaxTopK) [[unlikely]] {
       if (draw_from_top_k<Row>(top)) return finish_top_k<Source>(args);
     }
     plan_tasks<Row>(plan, launch.args.redraw_odds_log2);
