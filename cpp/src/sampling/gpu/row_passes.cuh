@@ -68,8 +68,12 @@ struct ClusterPasses {
     finish(scan(meanwhile));
   }
 
-  /// The same, with registers of its own.
-  __device__ __forceinline__ static void run_apart() { finish_apart(scan_apart<true>()); }
+  /// The same, with registers of its own. The scan is a tenth quicker in the kernel's own body,
+  /// where no other caller holds registers, but it lengthens the code of every other route.
+  template <bool kInlinesScan = false>
+  __device__ __forceinline__ static void run_apart() {
+    finish_apart(kInlinesScan ? scan_and_rejoin() : scan_apart());
+  }
 
   /// For an edited row whose chunks have their maxima, and a plan with no histogram.
   __device__ static void resume() { finish_apart(Row::scan_edits_alone()); }
@@ -95,13 +99,12 @@ struct ClusterPasses {
   __device__ __noinline__ static void run_again(const Launch& launch) {
     SampleMemory& memory = SampleMemory::get();
     restart(launch, [&] { memory.plan = memory.job.params.first_pass_plan(most_bounded_top_k()); });
-    finish_apart(scan_apart<false>());
+    run_apart();
   }
 
-  /// The first pass has a copy of its own. The callers of a later one hold so many registers that
-  /// ptxas bins one token at a time.
-  template <bool kFirst>
-  __device__ __noinline__ static typename Row::Value scan_apart() {
+  __device__ __noinline__ static typename Row::Value scan_apart() { return scan_and_rejoin(); }
+
+  __device__ __forceinline__ static typename Row::Value scan_and_rejoin() {
     const auto top = scan([] {});
     warp_sync();  // Lanes with fewer chunks would not rejoin their warp.
     return top;

@@ -197,7 +197,7 @@ struct EditedRow : ContiguousRow<T> {
   template <class Wanted, class Use>
   __device__ void evaluate(const Wanted& wanted, const Use& use) const {
     edit_count() <= cuda::cluster_size() * kSelectThreads ? evaluate<1>(own_entries(), wanted, use)
-                                                          : evaluate<5>(own_entries(), wanted, use);
+                                                          : evaluate<4>(own_entries(), wanted, use);
   }
 
   template <int kAhead, class Wanted, class Use>

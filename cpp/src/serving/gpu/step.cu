@@ -67,7 +67,8 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   __syncthreads();
 
   const auto draw_otherwise = [&] { draw_in_passes<Row>(launch); };
-  Row::commit(launch, Row::draw_and_score(launch, needs_one_pass(args), draw_otherwise));
+  Row::commit(launch, Row::template draw_and_score<true, true>(launch, needs_one_pass(args),
+                                                               draw_otherwise));
 }
 
 }  // namespace

@@ -154,8 +154,9 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
   }
 
   /// Draws the token and scores it. Unless the row `is_plain` and one pass finds a token,
-  /// `draw_otherwise` draws it. With `kRecords` it also opens the recorder.
-  template <bool kRecords = true, class DrawOtherwise>
+  /// `draw_otherwise` draws it. With `kRecords` it also opens the recorder. `kInlinesScan` is as
+  /// for `run_apart`.
+  template <bool kRecords = true, bool kInlinesScan = false, class DrawOtherwise>
   __device__ __forceinline__ static Outcome draw_and_score(const Launch& launch, bool is_plain,
                                                            const DrawOtherwise& draw_otherwise) {
     const StepMemory& memory = StepMemory::get();
@@ -163,7 +164,8 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     const int32_t& top = memory.record.request.logprobs;
     // A large batch hides these reads behind its rows. A small one has idle warps after them.
     if (kRecords && (!kOneBlockPerSm || !is_plain)) open_recorder(launch.args.view);
-    const Outcome outcome = is_plain ? draw_in_one_pass<kRecords>(launch) : Outcome::kScanned;
+    const Outcome outcome =
+        is_plain ? draw_in_one_pass<kRecords, kInlinesScan>(launch) : Outcome::kScanned;
     if (outcome == Outcome::kScanned && (!is_plain || drawn.token < 0)) draw_otherwise();
     if (outcome == Outcome::kListed) {
       OnePass::store_scores(launch.args.scores, memory.output_row, top);
@@ -229,7 +231,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
 
  private:
   /// With kScanned, the general passes have set `drawn`.
-  template <bool kRecords>
+  template <bool kRecords, bool kInlinesScan>
   __device__ __forceinline__ static Outcome draw_in_one_pass(const Launch& launch) {
     const Request& request = StepMemory::get().record.request;
     const auto open_late = [&launch] {
@@ -239,7 +241,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
       if (!kOneBlockPerSm && threadIdx.x == kSelectThreads - 1) prefetch_lists(launch.args.view);
     };
     if constexpr (OnePass::kExists) {
-      if (takes_top_k_step(launch)) {
+      if (takes_top_k_step(launch)) [[likely]] {
         const Outcome outcome =
             OnePass::template run<kOneBlockPerSm>(request.logprobs, prefetch_late, open_late);
         if (outcome == Outcome::kScanned) [[unlikely]]
@@ -248,7 +250,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
       }
     }
     open_late(), prefetch_late();
-    Passes::run_apart();
+    Passes::template run_apart<kInlinesScan>();
     return Outcome::kScanned;
   }
 

@@ -62,12 +62,14 @@ class FirstPass {
     };
     if constexpr (Source::kEdited) {
       NGRAMOPS_NO_UNROLL
-      for (int begin = 0, end = steps_before_edits(slice);; first = slice.load_step(begin, rider)) {
+      for (int begin = 0, end = steps_before_edits(slice);;) {
         stream(begin, end);
         if (begin == 0) scan_edits(binning);
         cuda::keep_loads_here();
         begin = end, end = Slice().steps();
         if (begin == end) return max_or_nan(Slice::end_scan(scanned), Source::best_edit());
+        first = {};  // So that it holds no registers while the edits are evaluated.
+        if (kOneBlockPerSm) first = slice.load_step(begin, rider);
       }
     } else {
       stream(0, slice.steps());

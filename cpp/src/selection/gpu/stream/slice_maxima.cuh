@@ -111,15 +111,15 @@ class SliceMaxima {
         row.template load<ChunkT::kPacks, kOnce>(first_of(step)), extra};
   }
 
-  /// The first pass over the steps from `begin`, which has been loaded, to `end`. Calls
-  /// `body(chunk, all_equal)`. A block that is alone on its multiprocessor has too few warps to
-  /// hide its loads, and the registers to keep one ahead.
+  /// The first pass over the steps from `begin` to `end`. Calls `body(chunk, all_equal)`. A block
+  /// that is alone on its multiprocessor has too few warps to hide its loads, and the registers to
+  /// keep one ahead, so `next` is its first step. Otherwise `next` is used only as step 0.
   template <bool kOneBlockPerSm, class Extra, class Rider, class Body>
   __device__ void scan(int begin, int end, Loaded<Extra> next, Scanned& scanned, Rider& rider,
                        const Body& body) const {
     NGRAMOPS_NO_UNROLL
     for (int step = begin; step < end; ++step) {
-      if (!kOneBlockPerSm && step > begin) next = load_step<Source::kReadOnce>(step, rider);
+      if (!kOneBlockPerSm && step > 0) next = load_step<Source::kReadOnce>(step, rider);
       const Loaded<Extra> now = next;
       if (kOneBlockPerSm && step + 1 < end) {
         next = load_step(step + 1, rider);
