@@ -28,15 +28,10 @@ std::optional<SampleResult> draw_from_raw_row(CpuRow& row, const void* logits,
     has_nan |= value != value;
     if (value >= least) sort_keys.push_back(codec.encode(value, token));
   };
-  const ListedTokens listed = edits.listed;
-  const float* const values = row.values();
-  const float least_logit = edits.only_lowers ? least : -kInfinity;  // Of a token with no bias.
-  for (int32_t i = 0; i < listed.biased_count; ++i) evaluate(i, listed.biased[i].token);
-#pragma GCC unroll 4
-  for (int32_t i = 0; i < listed.count - listed.biased_count; ++i) {
-    if (const int32_t token = listed.counted[i].token; !(values[token] < least_logit)) [[unlikely]]
-      evaluate(listed.biased_count + i, token);
-  }
+  edits.listed.for_each<SerialTeam>([&, edits, values = row.values()](int32_t i, TokenCount entry) {
+    if (i < edits.listed.biased_count || edits.may_reach({entry}, values[entry.token], least))
+      evaluate(i, entry.token);
+  });
   if (has_nan || std::ssize(sort_keys) < params.top_k) return {};
 
   const SearchResult top = row.sort_first(sort_keys, params.top_k);
