@@ -20,8 +20,9 @@ function(ngramops_add_tests target label)
 endfunction()
 
 ngramops_add_tests(ngramops_tests cpu core_test.cpp drafts_test.cpp embedding_test.cpp
-                   geometry_test.cpp masking_test.cpp portability_test.cpp sampling_test.cpp
-                   serving_test.cpp tensor_ops_test.cpp text_test.cpp top_p_test.cpp wild_test.cpp)
+                   estimate_test.cpp geometry_test.cpp masking_test.cpp portability_test.cpp
+                   sampling_test.cpp serving_test.cpp tensor_ops_test.cpp text_test.cpp
+                   top_p_test.cpp wild_test.cpp)
 target_link_libraries(ngramops_tests PRIVATE ngramops)
 set_target_properties(ngramops_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -96,10 +96,14 @@ struct BinHit {
 
   NGRAMOPS_HOST_DEVICE Weight end() const { return inclusive_sum(mantissas); }
 
+  /// The most that a token of this bin, or of a later one, adds to the inclusive sum.
+  NGRAMOPS_HOST_DEVICE Weight heaviest() const {
+    return (uint64_t{least + least / 32 + 1} * multiplier >> right_shift) + 1;
+  }
+
   /// The most that the inclusive sum can be through the token that takes it to `target`.
   NGRAMOPS_HOST_DEVICE Weight max_inclusive_sum(Weight target) const {
-    const Weight heaviest = (uint64_t{least + least / 32 + 1} * multiplier >> right_shift) + 1;
-    return min_of(target + heaviest, end());
+    return min_of(target + heaviest(), end());
   }
 
   /// For that token. The caller gives it a range.

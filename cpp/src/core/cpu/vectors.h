@@ -50,6 +50,18 @@ inline FloatVector greater_of(FloatVector a, FloatVector b) {
 #endif
 }
 
+inline float max_of_lanes(FloatVector vector) {
+  float best = vector[0];
+  for (int lane = 1; lane < kLanes; ++lane) best = max_of(best, vector[lane]);
+  return best;
+}
+
+inline float sum_of_lanes(FloatVector vector) {
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += vector[lane];
+  return sum;
+}
+
 /// For estimates only: it rounds once or twice, by level.
 inline FloatVector multiply_add(FloatVector a, FloatVector b, FloatVector c) {
 #if NGRAMOPS_SIMD_LEVEL == 2
@@ -104,6 +116,37 @@ inline LaneMask either_is_nan(FloatVector a, FloatVector b) {
 #endif
 }
 inline uint32_t nonzero_lanes(WordVector a) { return bits_of_mask(a != 0); }
+#endif
+
+#if NGRAMOPS_SIMD_LEVEL == 1
+/// Each lane of the result is the table's lane of that index, modulo 8.
+inline WordVector look_up(WordVector table, WordVector index) {
+  return bit_cast<WordVector>(
+      _mm256_permutevar8x32_epi32(bit_cast<__m256i>(table), bit_cast<__m256i>(index)));
+}
+
+/// For each 8-bit mask, the indices of its bits in order, 4 bits each.
+constexpr auto kLanesOfMask = [] {
+  Pack<uint32_t, 256> lanes{};
+  for (uint32_t mask = 0; mask < 256; ++mask) {
+    for (uint32_t lane = 8; lane-- > 0;)
+      if (mask >> lane & 1) lanes.at[mask] = lanes.at[mask] << 4 | lane;
+  }
+  return lanes;
+}();
+#endif
+
+#if NGRAMOPS_SIMD_LEVEL > 0
+/// Stores a whole vector that starts with the lanes of the mask, and returns their number.
+inline int store_lanes(float* target, FloatVector vector, uint32_t mask) {
+#if NGRAMOPS_SIMD_LEVEL == 2
+  store_vector(target, _mm512_mask_compress_ps(vector, static_cast<__mmask16>(mask), vector));
+#else
+  const WordVector lanes = kLanesOfMask.at[mask] >> WordVector{0, 4, 8, 12, 16, 20, 24, 28};
+  store_vector(target, bit_cast<FloatVector>(look_up(bit_cast<WordVector>(vector), lanes)));
+#endif
+  return __builtin_popcount(mask);
+}
 #endif
 
 // The compiler does not find the float16 instructions by itself.

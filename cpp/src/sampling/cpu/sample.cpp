@@ -30,24 +30,6 @@ void write_kept(const CpuRow& row, const SampleResult& result, const T* in, T* o
   write(ties_end, width, [cut](float value) { return value > cut; });
 }
 
-/// Only top-p limits the draw. Its cut lies among many light tokens and is slow to find, and mostly
-/// the same token is drawn wherever it falls. This leaves a histogram of the row, which `stats`
-/// notes.
-std::optional<SampleResult> draw_without_cut(CpuRow& row, const RowParams& params,
-                                             RowStats& stats) {
-  const Binning& binning = stats.binning =
-      Binning::around(stats.best, params.factor, params.probabilities);
-  const KeyRange usable{stats.candidates.first,
-                        row.codec().last_above(params.first_pass_plan().floor())};
-  row.build_histogram(binning, usable);
-  const CutAndDrawBins plan(row, binning, params, row.total());
-  Search search = plan.drawn.search(plan.min_draw);
-  search.range = make_bins(row.codec(), binning, usable).key_range(search.bin, search.bin);
-  const SearchResult found = row.locate(binning, search);
-  if (plan.drawn.inclusive_sum(found.inclusive_sum) < plan.max_draw) return {};
-  return token_at(row, found.sort_key);
-}
-
 }  // namespace
 
 int32_t count_within_sigmas(CpuRow& row, const void* scores, float sigmas) {
@@ -58,15 +40,18 @@ int32_t count_within_sigmas(CpuRow& row, const void* scores, float sigmas) {
 }
 
 SampleResult sample_row(CpuRow& row, const void* scores, const RowParams& params) {
-  const bool estimates = may_draw_by_estimate(params);
-  RowStats stats = row.first_pass(scores, params.first_pass_plan(), estimates);
-  if (estimates) {
-    if (const auto result = draw_by_estimate(row, params, stats.best)) return *result;
+  RowStats stats;
+  if (params.is_top_p_only() && !params.probabilities) {
+    RowEstimate estimate(row, scores, params);
+    if (const auto result = estimate.draw()) return *result;
+    stats = estimate.stats();
+  } else {
+    stats = row.first_pass(scores, params.first_pass_plan());
   }
   SamplingStateMachine machine(row, params, stats);
   if (machine.starts_by_weight() && params.is_top_p_only()) {
-    if (const auto result = draw_without_cut(row, params, stats)) return *result;
-    machine = {row, params, stats};
+    const Binning binning = Binning::around(stats.best, params.factor, params.probabilities);
+    return token_at(row, draw_top_p(row, params, binning).value());
   }
   SearchResult found{};
   if (!params.starts_with_top_k()) machine.advance(row, params, found);

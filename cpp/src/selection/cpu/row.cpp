@@ -1,9 +1,6 @@
 #include "selection/cpu/row.h"
 
 #include <algorithm>
-#include <cmath>
-
-#include "selection/cpu/row_simd.h"
 
 namespace ngramops::detail {
 
@@ -22,7 +19,15 @@ CpuRow::CpuRow(int64_t width, DType dtype, bool prefers_last)
       bins_(std::make_unique_for_overwrite<uint64_t[]>(kBins)),
       tags_(std::make_unique_for_overwrite<uint16_t[]>(round_up<int64_t>(width, kTileSize))) {}
 
-RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool estimates) {
+RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan) {
+  return first_pass(row, plan, [this](float* maxima) {
+    return with_simd_level(
+        [&](auto level) { return SelectionKernels<level>::summarize(values_, width_, maxima); });
+  });
+}
+
+RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan,
+                            const std::function<RowSummary(float*)>& summarize) {
   values_ = dtype_ == DType::kFloat32 ? static_cast<const float*>(row) : widened_.get();
   if (dtype_ != DType::kFloat32) {
     with_simd_level(
@@ -30,21 +35,8 @@ RowStats CpuRow::first_pass(const void* row, const FirstPassPlan& plan, bool est
   }
   held_ = {}, is_tagged_ = false;
   last_usable_ = codec_.last_above(plan.floor());
-
-  // Weights are estimated relative to the first tile's best, which is seldom far below the row's.
-  float origin = -kInfinity;
-  for (int at = 0; estimates && at < std::min<int64_t>(width_, kTileSize); ++at)
-    origin = max_of(origin, values_[at]);
-  if (origin == -kInfinity) origin = 0;
-  const RowSummary summary = with_simd_level([&](auto level) {
-    return SelectionKernels<level>::summarize(values_, width_, origin, estimates ? plan.factor : 0,
-                                              maxima_.get());
-  });
+  const RowSummary summary = summarize(maxima_.get());
   best_ = summary.best;
-  const double octaves = (static_cast<double>(best_) - origin) * plan.factor;
-  estimated_weight_ = estimates && !summary.has_nan && std::abs(octaves) < 60
-                          ? summary.powers * std::exp2(-octaves)
-                          : kNaN;
   return {summary.has_nan ? kNaN : best_, candidates(plan.top_k), {}};
 }
 

@@ -1,11 +1,13 @@
 // Selection within one row, on one CPU thread. selection/search.h describes the members.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "core/cpu/serial_team.h"
+#include "selection/cpu/row_simd.h"
 #include "selection/search.h"
 
 namespace ngramops::detail {
@@ -22,15 +24,16 @@ class CpuRow {
   const KeyCodec<float>& codec() const { return codec_; }
   static int32_t id(uint32_t position) { return static_cast<int32_t>(position); }
 
-  RowStats first_pass(const void* row, const FirstPassPlan& plan, bool estimates = false);
+  RowStats first_pass(const void* row, const FirstPassPlan& plan);
+  /// With the caller's own `summarize(maxima)` over `values()`.
+  RowStats first_pass(const void* row, const FirstPassPlan& plan,
+                      const std::function<RowSummary(float*)>& summarize);
 
-  /// After a first pass that `estimates`: the logits' weight in units of the best one's, within
-  /// 2e-4, or NaN.
-  double estimated_weight() const { return estimated_weight_; }
   /// After the first pass: the best `count` elements are among these.
   KeyRange candidates(int32_t count);
   void build_histogram(const Binning& binning, KeyRange range);
   Weight total() const { return octave_prefixes_[kOctaves - 1]; }
+  BinHit find_bin(const Binning& binning, Weight target) const;
   BinHitPair find_bins(const Binning& binning, Weight a, Weight b) const {
     return {find_bin(binning, a), find_bin(binning, b)};
   }
@@ -49,7 +52,6 @@ class CpuRow {
   std::span<SortKey> members(KeyRange range);
 
  private:
-  BinHit find_bin(const Binning& binning, Weight target) const;
   /// As `members`, but it may leave out those that the search does not measure.
   std::span<SortKey> measured_by(const Search& search);
   std::span<SortKey> held_within(KeyRange range);
@@ -66,7 +68,6 @@ class CpuRow {
 
   const float* values_ = nullptr;
   float best_ = 0;
-  double estimated_weight_ = 0;
   SortKey last_usable_ = 0;
   bool is_tagged_ = false;
   KeyRange held_;

@@ -1,73 +1,9 @@
 #include "selection/cpu/row_simd.h"
 
-#include "core/cpu/streaming.h"
-#include "core/cpu/vectors.h"
+#include "selection/cpu/tiles.h"
 
 namespace ngramops::detail {
 namespace {
-
-constexpr int kParts = kTileColumns / kLanes;
-
-/// Calls `body(tile, first)` for each tile. The last one is a copy, padded with -inf.
-template <class Body>
-[[gnu::always_inline]] inline void for_each_tile(const float* values, int64_t count,
-                                                 const Body& body) {
-  int64_t first = 0;
-  for (; first + kTileSize <= count; first += kTileSize) body(values + first, first);
-  if (first == count) return;
-  float padded[kTileSize];
-  for (float& value : padded) value = -kInfinity;
-  __builtin_memcpy(padded, values + first, (count - first) * sizeof(float));
-  body(padded, first);
-}
-
-/// 2 to the power of `x`, within 1.1e-4, for `x` from -120 to 120.
-FloatVector rough_power(FloatVector x) {
-  const FloatVector shifted = x + 0x1.8p23f;  // Its low bits are the nearest integer.
-  const FloatVector rest = x - (shifted - 0x1.8p23f);
-  FloatVector power = splat(0.05500893f);
-  for (const float term : {0.24221096f, 0.69328293f, 1.0f})
-    power = multiply_add(power, rest, splat(term));
-  return bit_cast<FloatVector>(bit_cast<WordVector>(power) + (bit_cast<WordVector>(shifted) << 23));
-}
-
-template <bool kSums>
-RowSummary summarize_as(const float* values, int64_t count, float origin, float factor,
-                        float* maxima) {
-  LaneMask unordered{};
-  FloatVector best = splat(-kInfinity);
-  double powers[kLanes] = {};
-  const auto power = [&](FloatVector x) {
-    return rough_power(greater_of((x - origin) * factor, splat(-120)));
-  };
-  for_each_tile(values, count, [&](const float* tile, int64_t first) {
-    prefetch_ahead(tile, kTileSize * sizeof(float));
-    FloatVector tops[kParts], sum{};
-    for (FloatVector& top : tops) top = splat(-kInfinity);
-#pragma GCC unroll 8
-    for (const float* rows = tile; rows < tile + kTileSize; rows += 2 * kTileColumns) {
-#pragma GCC unroll 4
-      for (int part = 0; part < kParts; ++part) {
-        const FloatVector a = load_vector(rows + part * kLanes);
-        const FloatVector b = load_vector(rows + part * kLanes + kTileColumns);
-        tops[part] = greater_of(b, greater_of(a, tops[part]));
-        unordered |= either_is_nan(a, b);
-        if (kSums) sum += power(a) + power(b);
-      }
-    }
-    for (int part = 0; part < kParts; ++part) {
-      store_vector(maxima + first / kTileColumns + part * kLanes, tops[part]);
-      best = greater_of(tops[part], best);
-    }
-    for (int lane = 0; kSums && lane < kLanes; ++lane) powers[lane] += sum[lane];
-  });
-  RowSummary summary{best[0], bits_of_mask(unordered) != 0, 0};
-  for (int lane = 0; lane < kLanes; ++lane) {
-    summary.best = max_of(summary.best, best[lane]);
-    summary.powers += powers[lane];
-  }
-  return summary;
-}
 
 template <ScoreKind kKind>
 void add_to_histogram_as(const float* values, int64_t count, const Binning binning, uint64_t* bins,
@@ -111,10 +47,8 @@ float SelectionKernels<Level>::maximum(const Matrix& rows, int64_t r) {
 }
 
 template <SimdLevel Level>
-RowSummary SelectionKernels<Level>::summarize(const float* values, int64_t count, float origin,
-                                              float factor, float* maxima) {
-  return (factor != 0 ? summarize_as<true> : summarize_as<false>)(values, count, origin, factor,
-                                                                  maxima);
+RowSummary SelectionKernels<Level>::summarize(const float* values, int64_t count, float* maxima) {
+  return summarize_tiles(values, count, maxima, [](FloatVector, int) {}, [](int64_t) {});
 }
 
 template <SimdLevel Level>

@@ -14,7 +14,6 @@ inline constexpr int kTileSize = 256;
 struct RowSummary {
   float best;  ///< Ignoring NaN.
   bool has_nan;
-  double powers;
 };
 
 template <SimdLevel Level>
@@ -24,10 +23,8 @@ struct SelectionKernels {
   /// NaN if a value is.
   static float maximum(const Matrix& rows, int64_t r);
 
-  /// Writes the maxima, which ignore NaN. Unless `factor` is 0, it also sums 2 to the power of each
-  /// `(value - origin) * factor`, within 2e-4 if the greatest of those is between -60 and 60.
-  static RowSummary summarize(const float* values, int64_t count, float origin, float factor,
-                              float* maxima);
+  /// Writes the maxima, which ignore NaN.
+  static RowSummary summarize(const float* values, int64_t count, float* maxima);
 
   /// Writes the maxima of every `groups`th value. Both counts are multiples of kTileColumns.
   static void fold(const float* values, int64_t count, int64_t groups, float* folded);
