@@ -1,5 +1,7 @@
 #include "serving/cpu/top_k_step.h"
 
+#include <array>
+
 #include "sampling/state_machine.h"
 
 namespace ngramops::detail {
@@ -18,8 +20,15 @@ std::optional<SampleResult> draw_from_raw_row(CpuRow& row, const void* logits,
   const std::span<const SortKey> best_raw = row.members(range);
   std::vector<SortKey> sort_keys;
   sort_keys.reserve(best_raw.size() + kSpare);
+  // By a token's low bits, whether its logit is worth reading from the row, which outgrows L1.
+  std::array<bool, 2048> suspects;
+  suspects.fill(!edits.only_lowers);
   for (const SortKey sort_key : best_raw) {
-    if (!edits.hidden.has(codec.position(sort_key))) sort_keys.push_back(sort_key);
+    const uint32_t token = codec.position(sort_key);
+    if (edits.hidden.has(token))
+      suspects[token % suspects.size()] = true;
+    else
+      sort_keys.push_back(sort_key);
   }
   bool has_nan = false;
   const auto evaluate = [&](int32_t i, int32_t token) __attribute__((noinline)) {
@@ -29,7 +38,9 @@ std::optional<SampleResult> draw_from_raw_row(CpuRow& row, const void* logits,
     if (value >= least) sort_keys.push_back(codec.encode(value, token));
   };
   edits.listed.for_each<SerialTeam>([&, edits, values = row.values()](int32_t i, TokenCount entry) {
-    if (i < edits.listed.biased_count || edits.may_reach({entry}, values[entry.token], least))
+    if (i < edits.listed.biased_count || (suspects[entry.token % suspects.size()] &&
+                                          edits.may_reach({entry}, values[entry.token], least)))
+        [[unlikely]]
       evaluate(i, entry.token);
   });
   if (has_nan || std::ssize(sort_keys) < params.top_k) return {};
