@@ -75,6 +75,12 @@ struct ClusterPasses {
     finish_apart(kInlinesScan ? scan_and_rejoin() : scan_apart());
   }
 
+  /// After a pass: whether it has drawn a token, and no block can still be reading the row.
+  __device__ static bool has_ended_reads() {
+    const SampleMemory& memory = SampleMemory::get();
+    return memory.plan.top_k == 0 && memory.fast_path.route() == TopPFastPath::Route::kOnlyMatch;
+  }
+
   /// For an edited row whose chunks have their maxima, and a plan with no histogram.
   __device__ static void resume() { finish_apart(Row::scan_edits_alone()); }
 

@@ -179,7 +179,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
 
   /// Records that token, and stores the results.
   __device__ __forceinline__ static void commit(const Launch& launch, Outcome outcome) {
-    // The commit must wait until no block reads the slot, which TopKStep has seen to.
+    // The commit must wait until no block reads the slot, which any other outcome has seen to.
     const bool waits_first = outcome == Outcome::kScanned;
     cluster_arrive();
     if (waits_first) cluster_wait(), __syncthreads();
@@ -251,7 +251,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
     }
     open_late(), prefetch_late();
     Passes::template run_apart<kInlinesScan>();
-    return Outcome::kScanned;
+    return Passes::has_ended_reads() ? Outcome::kDrawn : Outcome::kScanned;
   }
 
   __device__ __noinline__ static void resume(const Launch& launch) {
