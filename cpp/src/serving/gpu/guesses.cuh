@@ -13,6 +13,12 @@ namespace {
 
 inline constexpr int kMaxGuesses = 32;  ///< For one request.
 
+/// Where the cluster goes on once its guess is in: nowhere, unless the first block changes it.
+__device__ PathMemory& rest_of_path() {
+  NGRAMOPS_SHARED(PathMemory, rest);
+  return rest;
+}
+
 /// For the thread that has set the path's depth to 0. Lists the drafts that lead to the node, and
 /// sets its depth: -1 if they are too many, or if padding or a bad parent is in the way.
 __device__ void list_drafts_before(const SamplerVerifyArgs& args, int32_t b, int32_t node) {
@@ -46,6 +52,7 @@ __device__ bool can_guess(const SamplerVerifyArgs& args) {
 /// When it returns, no block reads the slot any more.
 template <class Row, class Launch>
 __device__ __forceinline__ bool guess(const Launch& launch) {
+  if (threadIdx.x == kSelectThreads - 1) rest_of_path().node = -1;
   if (!can_guess(launch.args)) return cluster_sync(), false;
   const int32_t depth = PathMemory::get().depth;
   const int32_t pending = StepMemory::get().record.request.lists_history ? depth : 0;
@@ -106,7 +113,6 @@ __device__ __forceinline__ PathMemory record_guesses(const SamplerVerifyArgs& ar
 
 /// Ends a cluster's guess. Returns whether it must go on along the path, from where it now points.
 __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, bool has_token) {
-  NGRAMOPS_SHARED(PathMemory, rest);
   StepMemory& memory = StepMemory::get();
   const int32_t b = PathMemory::get().request;
   // Between them, the clusters do this for every depth.
@@ -123,11 +129,12 @@ __device__ __forceinline__ bool hand_in_guess(const SamplerVerifyArgs& args, boo
     open_recorder(args.view);
     const PathMemory reached =
         BlockTeam::any(is_last) ? record_guesses(args, b) : PathMemory{b, -1};
-    if (threadIdx.x == 0) rest = reached;
+    if (reached.node >= 0 && threadIdx.x < cluster_size()) [[unlikely]]
+      map_to_block(threadIdx.x, rest_of_path()) = reached, __threadfence();
   }
   cluster_sync();
-  const auto [_, node, depth] = map_to_block(0, rest);
-  if (node < 0) return cluster_arrive(), cluster_wait(), false;
+  const auto [_, node, depth] = rest_of_path();
+  if (node < 0) return false;
   cluster_sync_all_memory();
   store_record_word(load_record_word(args.view, memory.slot));
   point_at(args, b, node, depth);
