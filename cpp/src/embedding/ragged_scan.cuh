@@ -16,37 +16,22 @@ class RaggedScan {
       : requests_(requests), ends_(ends) {}
 
   /// Moves on until the held requests include token `flat`, and returns where their tokens end:
-  /// at or before `flat` if no request has it.
+  /// at or before `flat` if no request has it. Every thread of every block does this, so it leaves
+  /// all that it can to `find`.
   __device__ int64_t advance_to(int64_t flat) {
-    __shared__ int64_t warp_totals[kThreads / cuda::kWarpSize];
-    while (flat >= end_ && next_ < requests_.batch) {
-      int64_t running[kCountsPerThread + 1], sum = 0;
+    for (; flat >= end_ && next_ < requests_.batch; next_ += kScanWidth) {
+      int64_t running[kCountsPerThread];
       const int64_t own = next_ + threadIdx.x * kCountsPerThread;
-      requests_.counts.kind == Ints::Kind::kInt64 ? load_counts<int64_t>(own, running)
-                                                  : load_counts<int32_t>(own, running);
+      requests_.counts.kind == Ints::Kind::kInt64 ? sum_counts<int64_t>(own, running)
+                                                  : sum_counts<int32_t>(own, running);
+      running[kLast] = cuda::warp_inclusive_sum(running[kLast]);
+      if (next_ > 0) __syncthreads();
 #pragma unroll
-      for (int i = 0; i < kCountsPerThread; ++i) {
-        const int64_t count = requests_.count_between(running[i], running[i + 1]);
-        running[i] = sum += own + i < requests_.batch ? requests_.extent_of(count) : 0;
-      }
-      const int64_t through = cuda::warp_inclusive_sum(sum);
-      if (cuda::lane_id() == cuda::kWarpSize - 1) warp_totals[cuda::warp_id()] = through;
+      for (int i = 0; i < kCountsPerThread; ++i) ends_[i * kThreads + threadIdx.x] = running[i];
       __syncthreads();
       start_ = end_;
-      int64_t before = start_ + through - sum;
 #pragma unroll
-      for (int w = 0; w < kThreads / cuda::kWarpSize; ++w) {
-        if (w < cuda::warp_id()) before += warp_totals[w];
-        end_ += warp_totals[w];
-      }
-      if (flat < end_) {
-#pragma unroll
-        for (int i = 0; i < kCountsPerThread; ++i) {
-          ends_[i * kThreads + threadIdx.x] = before + running[i];
-        }
-      }
-      next_ += kScanWidth;
-      __syncthreads();
+      for (int w = 0; w < kWarps; ++w) end_ += total_of_warp(w);
     }
     return end_;
   }
@@ -54,38 +39,66 @@ class RaggedScan {
   /// Sets the request that has token `flat`, and the token's index in it. False if none has.
   __device__ bool find(int64_t flat, int64_t& request, int64_t& index) const {
     if (flat >= end_) return false;
-    // First the thread that scanned it, by bisection, and then among that thread's requests.
-    const int64_t* last_ends = ends_ + (kCountsPerThread - 1) * kThreads;
+    // First the warp that scanned it, then the thread, and then among that thread's requests.
+    index = flat - start_;
     int thread = 0;
+    int64_t through = 0, before = 0;
 #pragma unroll
-    for (int step = kThreads / 2; step > 0; step /= 2)
-      thread += last_ends[thread + step - 1] <= flat ? step : 0;
-    int held = thread * kCountsPerThread;
-    int64_t start = thread > 0 ? last_ends[thread - 1] : start_;
-#pragma unroll
-    for (int i = 0; i < kCountsPerThread - 1; ++i) {
-      const int64_t end = ends_[i * kThreads + thread];
-      if (end <= flat) ++held, start = end;
+    for (int w = 0; w < kWarps - 1; ++w) {
+      if ((through += total_of_warp(w)) <= index) thread += cuda::kWarpSize, before = through;
     }
-    request = next_ - kScanWidth + held;
-    index = flat - start;
+    index -= before, before = 0;
+#pragma unroll
+    for (int step = cuda::kWarpSize / 2; step > 0; step /= 2) {
+      const int64_t end = ends_[kLast * kThreads + thread + step - 1];
+      if (end <= index) thread += step, before = end;
+    }
+    index -= before, before = 0;
+    int held = thread * kCountsPerThread;
+#pragma unroll
+    for (int i = 0; i < kLast; ++i) {
+      const int64_t end = ends_[i * kThreads + thread];
+      if (end <= index) ++held, before = end;
+    }
+    request = next_ - kScanWidth + held, index -= before;
     return true;
   }
 
  private:
+  static constexpr int kWarps = kThreads / cuda::kWarpSize, kLast = kCountsPerThread - 1;
+
+  __device__ int64_t total_of_warp(int warp) const {
+    return ends_[kLast * kThreads + (warp + 1) * cuda::kWarpSize - 1];
+  }
+
   /// With the type known, the loads are all in flight at once.
   template <class Count>
-  __device__ void load_counts(int64_t first, int64_t (&entries)[kCountsPerThread + 1]) const {
+  __device__ void sum_counts(int64_t first, int64_t (&running)[kCountsPerThread]) const {
     const Ints& counts = requests_.counts;
-    const int64_t left = requests_.batch + requests_.counts_are_offsets - first;
+    const auto left = static_cast<int>(clamp_to<int64_t>(requests_.batch - first, -1, kScanWidth));
     const Count* next = static_cast<const Count*>(counts.data) + first * counts.stride;
+    Count entries[kCountsPerThread + 1];
 #pragma unroll
     for (int i = 0; i <= kCountsPerThread; ++i, next += counts.stride)
-      entries[i] = i < left ? *next : 0;
+      entries[i] = i < left + requests_.counts_are_offsets ? *next : 0;
+    int64_t sum = 0;
+    if (sizeof(Count) == 4 && !requests_.counts_are_offsets) {  // These cannot overflow the sums.
+#pragma unroll
+      for (int i = 0; i < kCountsPerThread; ++i)
+        running[i] = sum += static_cast<uint32_t>(max_of<Count>(entries[i], 0));
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCountsPerThread; ++i) {
+      const int64_t count = requests_.count_between(entries[i], entries[i + 1]);
+      running[i] = sum += i < left ? requests_.extent_of(count) : 0;
+    }
   }
 
   const RequestView& requests_;
-  int64_t* ends_;  ///< Transposed, so that threads write consecutive words.
+  /// Each thread's running sums, of which the last runs through its warp. They are transposed, so
+  /// that threads write consecutive words.
+  int64_t* ends_;
   int64_t next_ = 0, start_ = 0, end_ = 0;
 };
 
