@@ -141,6 +141,26 @@ def test_a_row_of_ties_with_a_few_others(rng, dtype):
     compare(logit_calls(cases), pool.astype(dtype), cases, (18,))
 
 
+@barriers_in(FLOATS[2])
+@pytest.mark.parametrize(
+    ("vocab", "batch"), [(4100, 12), (20_001, 6), pytest.param(151_936, 300, marks=heavy)]
+)
+def test_a_cut_that_is_found_after_the_row_is_written(rng, vocab, batch, dtype):
+    """Zero opens a bin, so the cut's range takes in the zeros, which are too many for its list."""
+    crowded = np.full(vocab, -50, np.float32)
+    places = rng.permutation(vocab)
+    crowded[places[:3000]], crowded[places[3000:3100]] = 0, -0.01
+    llm, flat = logit_rows(vocab, np.float32, ["llm", "flat"])
+    pool = np.stack([crowded, llm, flat, np.round(flat * 8) / 8, flat + 12, -abs(flat)])
+    rows = pool.astype(dtype)[np.arange(batch) % len(pool)]
+    top_p = rng.uniform(0.975, 0.995, batch).astype(np.float32)
+    expected = CPU.run(ngramops.filter_logits, rows, top_p=top_p)
+    assert 3000 < np.isfinite(expected[0].astype(np.float32)).sum() < 3100
+    logits = CUDA.put(rows)
+    assert_same(CUDA.run(ngramops.filter_logits, logits, top_p=top_p), expected)
+    assert_same(CUDA.run(ngramops.filter_logits, logits, top_p=top_p, out=logits), expected)
+
+
 def probability_calls(cases):
     arrays = {**cases.filters, "uniform": cases.uniform}
     return [(ngramops.sample_top_p, arrays, {"boundary": each}) for each in ("keep", "clip")]

@@ -50,6 +50,21 @@ __device__ void finish_top_k(const SampleArgs& args) {
                        args.out.kept_logits.row<typename Source::Stored>(b));
 }
 
+/// The same for TopPFastPath's cut, unless it returns false. A search before the writes would read
+/// the kept tokens once more, while the writes of other rows slow it.
+template <class Source>
+__device__ __noinline__ bool finish_listed_cut(const SampleArgs& args) {
+  const SampleMemory& memory = SampleMemory::get();
+  const auto out = [&] {
+    return args.out.kept_logits.row<typename Source::Stored>(memory.job.row);
+  };
+  if (!write_and_list<Source>(memory.fast_path.cut_range(), out())) return false;
+  cluster_arrive();
+  drop_listed<Source>(memory.fast_path.find_listed_cut<ClusterRow<Source>>(), out());
+  cluster_wait();
+  return true;
+}
+
 template <class Source>
 __device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
   SampleMemory& memory = SampleMemory::get();
@@ -115,6 +130,9 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (kOneBlockPerSm && !Source::kTagged && job.params.is_top_p_only()) row.warm_cache();
     __syncthreads();
     if (fast_path.draws()) return finish_fast_path<Row>(args);
+    if (!Source::kTagged && fast_path.lists_cut()) [[unlikely]] {
+      if (finish_listed_cut<Source>(args)) return;
+    }
     const SamplingStateMachine& machine = SampleMemory::machine();
     SortKey sort_key = run_tasks<Row>();
     cluster_arrive();

@@ -70,10 +70,24 @@ class TopPFastPath {
       plan_later_bin<Row>();
   }
 
+  /// Whether the cut takes a search, whose range is likely to fit a list.
+  __device__ bool lists_cut() const {
+    return route() == Route::kCut && search_.wants_sort_key &&
+           search_.mass <= uint64_t{search_.least} * CandidateList::kCapacity;
+  }
+  __device__ const KeyRange& cut_range() const { return search_.range; }
+
   /// For every thread of the cluster. Gives the last sort key that is kept.
   template <class Row>
   __device__ SortKey find_cut() const {
     return search_.wants_sort_key ? Row::locate(binning_, search_).sort_key : search_.range.last;
+  }
+
+  /// The same, once the list holds `cut_range`. It reads nothing of other blocks.
+  template <class Row>
+  __device__ SortKey find_listed_cut() const {
+    const KeyList list = searches().list.held();
+    return searches().locate_among(list, Row::codec(), binning_, search_, {search_.range}).sort_key;
   }
 
   /// Only the thread that has the token gets its sort key; the others get kMaxSortKey.

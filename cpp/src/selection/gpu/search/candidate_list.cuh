@@ -38,6 +38,8 @@ class CandidateList {
     return held_[0].covers(range) | held_[1].covers(range);
   }
   __device__ KeyList held() const { return {sort_keys_, size_}; }
+  /// Those of them that this block found.
+  __device__ KeyList own() const { return {sort_keys_, own_count_}; }
   __device__ SortKey* sort_keys() { return sort_keys_; }
 
   /// Lists the elements of both ranges, or nothing if they do not fit. The list then `contains`
