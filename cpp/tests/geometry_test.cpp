@@ -1,6 +1,7 @@
 #include "embedding/geometry.h"
 
 #include "arrays.h"
+#include "core/gpu/runtime.h"
 #include "masking/geometry.h"
 #include "selection/gpu/geometry.h"
 
@@ -60,22 +61,34 @@ TEST(Geometry, MaskRowsAreCutOnlyForSmallBatchesWithManyEdits) {
   EXPECT_EQ(tiles(1024, 151936), 1);
 }
 
-TEST(Geometry, ClustersShrinkAsTheBatchGrows) {
-  const auto cluster = [](int64_t rows, int64_t row_bytes, int most) {
-    return detail::plan_cluster(rows, row_bytes, 8192, 264, most);
-  };
-  EXPECT_EQ(cluster(1, 300000, 8), 8);
-  EXPECT_EQ(cluster(64, 300000, 8), 4);
-  EXPECT_EQ(cluster(kInt32Max << 9, 300000, 8), 1);
-  EXPECT_EQ(cluster(1, 16384, 8), 2);
-  EXPECT_EQ(cluster(1, 300000, 1), 1);
+TEST(Geometry, ClustersShrinkWithTheRow) {
+  EXPECT_EQ(detail::plan_cluster(300000, 8192, 8), 8);
+  EXPECT_EQ(detail::plan_cluster(300000, 8192, 7), 4);
+  EXPECT_EQ(detail::plan_cluster(16384, 8192, 8), 2);
+  EXPECT_EQ(detail::plan_cluster(300000, 8192, 0), 1);
+}
+
+/// Its 132 multiprocessors hold only 15 clusters of 8.
+constexpr detail::cuda::DeviceFacts h100(int max_cluster) {
+  return {132, 233472, max_cluster, true, true, {66, 30, 15}};
+}
+
+TEST(Geometry, ClustersShrinkUntilTheBatchTakesOneWave) {
+  EXPECT_EQ(h100(8).cluster_for(15), 8);
+  EXPECT_EQ(h100(8).cluster_for(16), 4);
+  EXPECT_EQ(h100(8).cluster_for(30), 4);
+  EXPECT_EQ(h100(8).cluster_for(32), 2);
+  EXPECT_EQ(h100(8).cluster_for(67), 1);
+  EXPECT_EQ(h100(8).cluster_for(kInt32Max << 9), 1);
+  EXPECT_EQ(h100(2).cluster_for(1), 2);
+  EXPECT_EQ(h100(1).cluster_for(1), 1);
 }
 
 TEST(Geometry, SlicesHoldARowAtAnyAlignment) {
   for (const int64_t rows : kExtents) {
     for (const int64_t width : kExtents) {
       for (const int most : {1, 2, 8}) {
-        const detail::SliceGrid grid = detail::plan_slices(rows, width, 4, 132, most);
+        const detail::SliceGrid grid = detail::plan_slices(width, 4, h100(most).cluster_for(rows));
         const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
         EXPECT_TRUE(covers(grid.maxima, step << grid.maxima_shift, 4 * width + 15));
         EXPECT_LE(grid.cluster, most);
@@ -92,7 +105,8 @@ TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
     for (int64_t width = 1; width <= 1 << 22; width += 4093) {
       for (const int room : {0, 35000, 100000, kRoomOfAnH100, 1000000}) {
         for (const int most : {1, 8}) {
-          const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
+          const detail::SliceGrid plain =
+              detail::plan_slices(width, 4, h100(most).cluster_for(rows));
           const detail::SliceGrid grid = detail::plan_tags(plain, width, room, most);
           const int64_t step = int64_t{detail::kSelectThreads} * detail::kChunkBytes * grid.cluster;
           ASSERT_TRUE(covers(grid.maxima, step << grid.maxima_shift, 4 * width + 15));
@@ -110,7 +124,7 @@ TEST(Geometry, TagsHoldARowAndFitTheirRoom) {
 TEST(Geometry, ClustersGrowUntilTagsFit) {
   if (detail::cuda::kPortable) GTEST_SKIP() << "a portable build has no room for tags";
   const auto tagged_cluster = [](int64_t rows, int64_t width, int most = 8) {
-    const detail::SliceGrid plain = detail::plan_slices(rows, width, 4, 132, most);
+    const detail::SliceGrid plain = detail::plan_slices(width, 4, h100(most).cluster_for(rows));
     const detail::SliceGrid grid = detail::plan_tags(plain, width, kRoomOfAnH100, most);
     return grid.tagged_steps > 0 ? grid.cluster : 0;
   };

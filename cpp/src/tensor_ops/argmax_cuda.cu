@@ -69,7 +69,8 @@ void run_cuda(const ArgmaxArgs& args, Stream stream) {
   const bool alone = bytes <= kLongestRowOfAWarp;
   Geometry geometry{ceil_div<int64_t>(rows, 8), 8 * kWarpSize};
   if (!alone) {
-    geometry.cluster = plan_cluster(rows, bytes, 16384, facts.multiprocessors, facts.max_cluster);
+    geometry.cluster = plan_cluster(
+        bytes, 16384, min_of<int64_t>(facts.multiprocessors / rows, facts.max_cluster));
     geometry.blocks = rows * geometry.cluster;
     // As many threads as are resident at once, and as have something to load.
     const int64_t useful = min_of(int64_t{facts.multiprocessors} * kMaxThreads / geometry.blocks,

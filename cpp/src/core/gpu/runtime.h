@@ -11,7 +11,7 @@
 
 namespace ngramops::detail::cuda {
 
-inline constexpr int kMaxCluster = 8;
+inline constexpr int kClusterSizes = 3, kMaxCluster = 1 << kClusterSizes;
 
 inline constexpr int kMaxDevices = 64;
 
@@ -28,6 +28,16 @@ struct DeviceFacts {
   int max_cluster;   ///< Blocks in a cluster; 1 before Hopper.
   bool dependent_launch;
   bool has_paired_kernels = true;  ///< kHasPairedKernels, of the code that this GPU runs.
+  /// How many clusters of 2, 4 and 8 blocks run at once, if each block fills a multiprocessor. A
+  /// cluster stays within one GPC, so some multiprocessors are left over.
+  int resident_clusters[kClusterSizes] = {};
+
+  /// The largest size at which that many such clusters take one wave.
+  constexpr int cluster_for(int64_t count) const {
+    int doublings = 0;
+    while (2 << doublings <= max_cluster && count <= resident_clusters[doublings]) ++doublings;
+    return 1 << doublings;
+  }
 };
 
 struct Geometry {

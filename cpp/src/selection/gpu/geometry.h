@@ -13,14 +13,10 @@ inline constexpr int kTagBytes = 16;             ///< What it keeps of them, if 
 /// For each thread. More would take memory that L1 needs for loads in flight.
 inline constexpr int kMaxMaximaBytes = cuda::kPortable ? 8 : 40;
 
-/// Blocks that share a row: as many as fill `slots`, while each has `least` of it to read.
-constexpr int plan_cluster(int64_t rows, int64_t row_bytes, int64_t least, int64_t slots,
-                           int max_cluster) {
+/// Blocks that share a row: up to `most`, while each has `least` of it to read.
+constexpr int plan_cluster(int64_t row_bytes, int64_t least, int64_t most) {
   int cluster = 1;
-  while (2 * cluster <= max_cluster && rows <= slots / (2 * cluster) &&
-         row_bytes / (2 * cluster) >= least) {
-    cluster *= 2;
-  }
+  while (2 * cluster <= most && row_bytes / (2 * cluster) >= least) cluster *= 2;
   return cluster;
 }
 
@@ -49,11 +45,9 @@ constexpr SliceGrid plan_maxima(int cluster, int64_t steps, int max_count) {
 /// The cluster's size is chosen at launch. Fixing it at compile time gains about 0.3 µs at batch 1
 /// with 8 blocks, and 1 µs with 16, but multiplies the kernels. Clusters of 16 also slow rows of
 /// equal values, and not every card or partition can launch them.
-constexpr SliceGrid plan_slices(int64_t rows, int64_t width, int item_bytes, int multiprocessors,
-                                int max_cluster) {
+constexpr SliceGrid plan_slices(int64_t width, int item_bytes, int max_cluster) {
   const int64_t row_bytes = width * item_bytes;
-  // One block a multiprocessor: clusters cannot fill two each, and would take a second wave.
-  const int cluster = plan_cluster(rows, row_bytes, 8192, multiprocessors, max_cluster);
+  const int cluster = plan_cluster(row_bytes, 8192, max_cluster);
   return plan_maxima(cluster, steps_over(row_bytes, cluster), kMaxMaximaBytes / item_bytes);
 }
 

@@ -21,13 +21,22 @@ static_assert(!cuda::kPortable ||
 inline SliceGrid plan_selection(cuda::Stream stream, int64_t rows, int64_t width, DType dtype,
                                 bool probabilities = false) {
   const cuda::DeviceFacts facts = cuda::device_facts(stream);
-  const SliceGrid grid =
-      plan_slices(rows, width, dtype_size(dtype), facts.multiprocessors, facts.max_cluster);
+  const SliceGrid grid = plan_slices(width, dtype_size(dtype), facts.cluster_for(rows));
   if (!probabilities || dtype != DType::kFloat32) return grid;
   constexpr int kDriverBytes = 1024;  // For each block.
   const int room = facts.shared_bytes - kDriverBytes - kOwnStaticBytes -
                    ThreadSlice<TaggedRow>::static_bytes() - sizeof(SelectionMemory);
   return plan_tags(grid, width, room, facts.max_cluster);
+}
+
+/// A grid without tags, changed so that at least two blocks share a row if it is long.
+inline SliceGrid split_long_rows(cuda::Stream stream, const SliceGrid& grid, int64_t width,
+                                 DType dtype) {
+  constexpr int64_t kLongRowBytes = 224 * 1024;
+  const cuda::DeviceFacts facts = cuda::device_facts(stream);
+  const bool splits = grid.cluster == 1 && facts.max_cluster > 1 && facts.has_paired_kernels &&
+                      width * dtype_size(dtype) >= kLongRowBytes;
+  return splits ? plan_slices(width, dtype_size(dtype), 2) : grid;
 }
 
 /// Where two blocks never fit one multiprocessor, both kernels of a launch can be the same.

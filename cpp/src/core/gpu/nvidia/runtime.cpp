@@ -26,14 +26,22 @@ int allow_all_shared_memory(Stream stream, const void* kernel) {
 }
 
 /// For blocks that each fill a multiprocessor. A MIG slice may allow fewer than the whole card.
-int largest_cluster(Stream stream) {
-  const cudaLaunchConfig_t config{
+void query_clusters(Stream stream, DeviceFacts& facts) {
+  cudaLaunchConfig_t config{
       .gridDim = dim3(kMaxCluster),
       .blockDim = dim3(1024),
       .dynamicSmemBytes = static_cast<size_t>(allow_all_shared_memory(stream, probe_kernel()))};
   int blocks = 0;
   check(stream.op, cudaOccupancyMaxPotentialClusterSize(&blocks, probe_kernel(), &config));
-  return std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
+  facts.max_cluster = std::bit_floor<unsigned>(std::clamp(blocks, 1, settings().max_cluster));
+  cudaLaunchAttribute size{};
+  size.id = cudaLaunchAttributeClusterDimension;
+  config.attrs = &size, config.numAttrs = 1;
+  for (int i = 0; 2 << i <= facts.max_cluster; ++i) {
+    size.val.clusterDim = {2u << i, 1, 1};
+    check(stream.op,
+          cudaOccupancyMaxActiveClusters(&facts.resident_clusters[i], probe_kernel(), &config));
+  }
 }
 
 /// The runtime cannot say whether a thread has a context, and its calls take longer: 0.2 µs for a
@@ -88,13 +96,15 @@ DeviceFacts query_device(Stream stream) {
   cudaFuncAttributes loaded;
   check(stream.op, cudaFuncGetAttributes(&loaded, probe_kernel()));
   const bool hopper = !kPortable && loaded.ptxVersion >= 90;
-  return {.multiprocessors = attribute(stream, cudaDevAttrMultiProcessorCount),
-          .shared_bytes = kPortable
-                              ? kPortableSharedBytes
-                              : attribute(stream, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
-          .max_cluster = hopper ? largest_cluster(stream) : 1,
-          .dependent_launch = hopper && settings().dependent_launch,
-          .has_paired_kernels = loaded.ptxVersion < kFirstSmallArchitecture};
+  DeviceFacts facts{
+      .multiprocessors = attribute(stream, cudaDevAttrMultiProcessorCount),
+      .shared_bytes = kPortable ? kPortableSharedBytes
+                                : attribute(stream, cudaDevAttrMaxSharedMemoryPerMultiprocessor),
+      .max_cluster = 1,
+      .dependent_launch = hopper && settings().dependent_launch,
+      .has_paired_kernels = loaded.ptxVersion < kFirstSmallArchitecture};
+  if (hopper) query_clusters(stream, facts);
+  return facts;
 }
 
 void enqueue_kernel(Stream stream, const void* kernel, const Geometry& geometry, const void* args,
