@@ -65,6 +65,7 @@ def test_rows_that_a_cluster_shares(device, mode):
         (16, 151_936, 0, 12, "raw"),
         (30, 50_257, 1, 12, "processed"),
         (60, 32_000, 0, 12, "processed"),
+        (70, 128_259, 1, 3, "raw"),
         (150, 20_011, 3, 8, "raw"),
         (3, 600_000, 0, 4, "raw"),
     ],

@@ -70,15 +70,11 @@ struct ClusterPasses {
 
   /// The same, with registers of its own. The scan is a tenth quicker in the kernel's own body,
   /// where no other caller holds registers, but it lengthens the code of every other route.
+  /// Returns whether it has drawn a token, and no block can still be reading the row.
   template <bool kInlinesScan = false>
-  __device__ __forceinline__ static void run_apart() {
-    finish_apart(kInlinesScan ? scan_and_rejoin() : scan_apart());
-  }
-
-  /// After a pass: whether it has drawn a token, and no block can still be reading the row.
-  __device__ static bool has_ended_reads() {
-    const SampleMemory& memory = SampleMemory::get();
-    return memory.plan.top_k == 0 && memory.fast_path.route() == TopPFastPath::Route::kOnlyMatch;
+  __device__ __forceinline__ static bool run_apart() {
+    if (kInlinesScan && kOneBlockPerSm) return finish(scan_and_rejoin());
+    return finish_apart(kInlinesScan ? scan_and_rejoin() : scan_apart());
   }
 
   /// For an edited row whose chunks have their maxima, and a plan with no histogram.
@@ -116,7 +112,7 @@ struct ClusterPasses {
     return top;
   }
 
-  __device__ __noinline__ static void finish_apart(typename Row::Value top) { finish(top); }
+  __device__ __noinline__ static bool finish_apart(typename Row::Value top) { return finish(top); }
 
   template <class Meanwhile>
   __device__ __forceinline__ static typename Row::Value scan(const Meanwhile& meanwhile) {
@@ -124,10 +120,10 @@ struct ClusterPasses {
     return Row::template scan<kOneBlockPerSm>({false, plan.factor, plan.top_k}, meanwhile);
   }
 
-  __device__ __forceinline__ static void finish(typename Row::Value top) {
+  __device__ __forceinline__ static bool finish(typename Row::Value top) {
     SampleMemory& memory = SampleMemory::get();
     Row::publish(memory.plan, top);
-    if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return;
+    if (memory.plan.top_k > 0 && draw_from_top_k<Row>(top)) return false;
     plan_tasks<Row>(memory.plan, PassMemory::get().redraw_odds_log2);
     if (kOneBlockPerSm && !Source::kEdited && memory.job.params.is_top_p_only()) Row::warm_cache();
     __syncthreads();
@@ -135,6 +131,8 @@ struct ClusterPasses {
     if (threadIdx.x == 0)
       memory.drawn = SampleMemory::machine().result(Row(), memory.job.params, sort_key);
     __syncthreads();
+    // `share_only_match` has a barrier after the last read.
+    return memory.fast_path.route() == TopPFastPath::Route::kOnlyMatch;
   }
 
   /// Gives every thread of the cluster the sort key that one of them has.

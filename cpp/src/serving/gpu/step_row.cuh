@@ -8,14 +8,21 @@
 namespace ngramops::detail {
 namespace {
 
+/// Edits wait for memory more than plain rows do, so they gain from a second block on each
+/// multiprocessor as long as the rows still take one wave.
+inline SliceGrid plan_step_grid(Stream stream, int64_t rows, const Matrix& logits) {
+  SliceGrid grid = plan_selection(stream, rows, logits.width, logits.dtype);
+  if (rows <= device_facts(stream).multiprocessors)
+    grid = split_long_rows(stream, grid, logits.width, logits.dtype);
+  return plan_step_slices(grid, logits.width, dtype_size(logits.dtype));
+}
+
 /// A kernel's arguments, and how it shares out the rows.
 template <class Args>
 struct StepPlan : WithOdds<Args> {
   StepPlan(const Args& args, Stream stream, uint32_t each = 1)
       : WithOdds<Args>(args, stream, args.slots.batch * each),
-        grid(plan_step_slices(
-            plan_selection(stream, args.slots.batch * each, args.logits.width, args.logits.dtype),
-            args.logits.width, dtype_size(args.logits.dtype))),
+        grid(plan_step_grid(stream, args.slots.batch * each, args.logits)),
         clusters_a_request(each) {}
 
   template <auto Kernel, auto OneBlockPerSmKernel>
@@ -250,8 +257,7 @@ struct StepRow : ClusterPasses<EditedRow<T>, kOneBlockPerSm, Launch> {
       }
     }
     open_late(), prefetch_late();
-    Passes::template run_apart<kInlinesScan>();
-    return Passes::has_ended_reads() ? Outcome::kDrawn : Outcome::kScanned;
+    return Passes::template run_apart<kInlinesScan>() ? Outcome::kDrawn : Outcome::kScanned;
   }
 
   __device__ __noinline__ static void resume(const Launch& launch) {
