@@ -17,9 +17,9 @@ struct Proposal {
   Fraction coin{};
   uint64_t key = 0;
 
-  /// What an entry of that row counts as.
+  /// What an entry of that row counts as: itself if it is positive and finite, or else 0.
   NGRAMOPS_HOST_DEVICE static float weight_of(float entry) {
-    return ((entry > 0) & (entry < kInfinity)) ? entry : 0;
+    return bit_cast<uint32_t>(entry) < kInfinityBits<float> ? entry : 0;
   }
 
   NGRAMOPS_HOST_DEVICE float weight(uint32_t of_token) const {
@@ -31,7 +31,7 @@ struct Proposal {
 /// Calls `visit(value)` for this thread's share of a row, with several wide loads in flight.
 template <class Values, class T, class Visit>
 NGRAMOPS_TEAM void for_each_element(const T* row, int32_t width, const Visit& visit) {
-  constexpr int kSize = Pack<T>::kSize, kAhead = kSize > 4 ? 4 : 8;
+  constexpr int kSize = Pack<T>::kSize, kAhead = 4;
   const int32_t head = min_of(-misalignment(row) & (kSize - 1), width);
   const int32_t packs = (width - head) / kSize;
   NGRAMOPS_NO_UNROLL
@@ -63,17 +63,20 @@ struct DraftTotal {
   NGRAMOPS_TEAM static DraftTotal of(const Matrix& row) {
     DraftTotal total;
     for (bool rescaled = false;; rescaled = true) {
-      float own_best = 0;
+      // Bits order as weights do, and a GPU takes their minimum or maximum in one instruction.
+      uint32_t own_best = 0;
       uint64_t own = 0;
       FloatTypes::with(row.dtype, [&]<class T>(T) {
         for_each_element<Values>(
             row.row<const T>(0), static_cast<int32_t>(row.width), [&](float entry) {
               const float weight = Proposal::weight_of(entry);
-              own_best = max_of(own_best, weight);
-              own += static_cast<int64_t>(min_of(total.scaled(weight), 0x1p40f));
+              own_best = max_of(own_best, bit_cast<uint32_t>(weight));
+              const auto units = bit_cast<uint32_t>(total.scaled(weight));
+              own +=
+                  static_cast<int64_t>(bit_cast<float>(min_of(units, bit_cast<uint32_t>(0x1p40f))));
             });
       });
-      const SumAndKey all = Values::sum_and_least({own, key_of(own_best)});
+      const SumAndKey all = Values::sum_and_least({own, key_of(bit_cast<float>(own_best))});
       const float best = value_of_key<float>(all.key);
       total.sum = all.sum;
       if (rescaled || (best >= 0x1p-18f && best <= 1)) return total;
