@@ -95,7 +95,8 @@ TableView check_table(Checker& check, const EmbeddingTable& table, const ConstTe
       .scales = {},
       .first_row = table.first_row.value_or(0),
       .item_bytes = dtype_size(stored),
-      .converts = table.scales || out.dtype != stored};
+      .converts = table.scales || out.dtype != stored,
+      .is_pinned = check.device().is_cuda() && !table.weight.device.is_cuda()};
   check.require_range("the width of weight", view.weight.width, 0, kMaxWidth);
   check.require_range("first_row", view.first_row, 0);
   if (table.scales) view.scales = check_scales(check, *table.scales, view.weight);

@@ -136,9 +136,11 @@ __global__ void __launch_bounds__(kThreads, kResult == Result::kConvertedRows ? 
       } else {
         const int64_t element = args.out.offset(first + token) + c * args.table.weight.width;
         const bool faulty = window->at[0] == kBadToken && args.log.enabled();
+        const int64_t row = faulty ? RowMove::kFaulty : args.table.row_of(id);
         shared.moves[token * columns + c] = {
-            faulty ? RowMove::kFaulty : args.table.row_of(id),
-            static_cast<char*>(args.out.data) + element * launch.gather.out_item_bytes};
+            row, static_cast<char*>(args.out.data) + element * launch.gather.out_item_bytes};
+        if (kRagged && static_cast<int>(token * columns + c) < launch.gather.early_rows && row >= 0)
+          prefetch_bulk(args.table.bytes_of(row), 16 * launch.gather.pieces);
       }
     }
     __syncthreads();

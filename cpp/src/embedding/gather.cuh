@@ -22,6 +22,9 @@ struct GatherPlan {
   int32_t unit;    ///< Bytes in one access; elements, if the table converts.
   int32_t pieces;  ///< Units in a row.
   int32_t out_item_bytes;
+  /// How many of a block's first rows may be asked of L2 ahead. That gains 2% where blocks are few.
+  /// More rows lose, and so do rows in host memory.
+  int32_t early_rows = 0;
 };
 
 /// The widest access that every row of the table and of `out` allows.
@@ -34,7 +37,9 @@ inline GatherPlan plan_gather(const TableView& table, const Rows& out) {
   for (int f = 0; f < out.fold_count; ++f) target |= out.folds[f].stride * out_item;
   if (!table.converts) {
     const int unit = 1 << __builtin_ctzll(source | target | 16);
-    return {unit, static_cast<int32_t>(width * out_item / unit), out_item};
+    const auto pieces = static_cast<int32_t>(width * out_item / unit);
+    const bool prefetches = unit == 16 && pieces > 0 && !table.is_pinned;
+    return {unit, pieces, out_item, prefetches ? 2 * kLoadsInFlight * kGatherThreads / pieces : 0};
   }
   const bool packs = table.block_width % kConvertedPack == 0 && target % 16 == 0 &&
                      source % min_of(16, kConvertedPack * table.item_bytes) == 0;

@@ -15,7 +15,8 @@ struct TableView {
   int64_t first_row = 0;
   int32_t item_bytes = 0;
   int32_t block_width = 0;
-  bool converts = false;  ///< Otherwise rows are copied as bytes.
+  bool converts = false;   ///< Otherwise rows are copied as bytes.
+  bool is_pinned = false;  ///< A GPU reads it from host memory.
 
   /// The row of `weight` that holds `id`, or -1 for zeros.
   NGRAMOPS_HOST_DEVICE int64_t row_of(int64_t id) const {
