@@ -42,6 +42,7 @@ __device__ __forceinline__ T load_cached(const T* address) {
 }
 
 __device__ __forceinline__ Bytes16 load_once(const Bytes16* address) { return *address; }
+__device__ __forceinline__ void store_once(Bytes16* address, Bytes16 bytes) { *address = bytes; }
 
 #define NGRAMOPS_ASSUME_GLOBAL(address)
 #define NGRAMOPS_ASSUME_SHARED(address)
@@ -59,8 +60,11 @@ __device__ __forceinline__ T load_cached(const T* address) {
   return __ldca(address);
 }
 
-/// The caches drop it first, and so keep what else they hold.
+/// The caches drop these first, and so keep what else they hold.
 __device__ __forceinline__ Bytes16 load_once(const Bytes16* address) { return __ldcs(address); }
+__device__ __forceinline__ void store_once(Bytes16* address, Bytes16 bytes) {
+  __stcs(address, bytes);
+}
 
 #define NGRAMOPS_ASSUME_GLOBAL(address) __builtin_assume(__isGlobal(address))
 #define NGRAMOPS_ASSUME_SHARED(address) __builtin_assume(__isShared(address))

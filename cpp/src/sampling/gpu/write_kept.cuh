@@ -17,7 +17,8 @@ __device__ __forceinline__ void store_chunk(const Source& row, uint32_t first,
   if (aligned && row.contains_chunk(first)) {
 #pragma unroll
     for (int p = 0; p < ChunkT::kPacks; ++p)
-      store_pack(base + first + ChunkT::offset(p * ChunkT::kPerPack), packs.at[p]);
+      cuda::store_once(reinterpret_cast<cuda::Bytes16*>(base + first) + p * cuda::kWarpSize,
+                       bit_cast<cuda::Bytes16>(packs.at[p]));
     return;
   }
 #pragma unroll
@@ -40,8 +41,9 @@ __device__ __forceinline__ void store_chunk(const Source& row, uint32_t first,
 template <class Source, class T, class Kept>
 __device__ __forceinline__ void write_row(const ThreadSlice<Source>& slice, SortKey last, float cut,
                                           T fill, T* out, const Kept& kept) {
+  // The last to be read are likeliest to be cached.
   NGRAMOPS_NO_UNROLL
-  for (int step = 0; cuda::warp_any(step < slice.steps()); ++step) {
+  for (int step = slice.max_steps() - 1; cuda::warp_any(step >= 0); --step) {
     if (step >= slice.steps()) continue;
     const uint32_t first = slice.first_of(step);
     const T top = slice.chunk_max(step);
@@ -76,12 +78,9 @@ __device__ __noinline__ bool write_and_list(const KeyRange& range, T* out) {
     const auto list = [&](const ChunkT& chunk, uint32_t first) {
       for (uint32_t hits = chunk.hits(values); hits != 0; hits &= hits - 1) {
         const uint32_t position = first + ChunkT::offset(ChunkT::index_of_hit(lowest_bit(hits)));
-        if (sizeof(T) == 2 && values.low == values.high) {
-          add(slice.codec.encode_key(slice.codec.key(range.last), position));
-        } else if (slice.row.contains(position)) {
-          const SortKey sort_key = slice.codec.encode(slice.row.at(position), position);
-          if (range.contains(sort_key)) add(sort_key);
-        }
+        if (!slice.row.contains(position)) continue;
+        const SortKey sort_key = slice.codec.encode(slice.row.at(position), position);
+        if (range.contains(sort_key)) add(sort_key);
       }
     };
     write_row(slice, range.last, values.low, negative_infinity<T>(), out, list);
