@@ -288,6 +288,26 @@ def test_a_limit_trims_the_histogram(rng, count, batches, dtype):
     compare(logit_calls(cases), logits.astype(dtype), cases, batches)
 
 
+@barriers_in(FLOATS[2])
+@pytest.mark.parametrize(
+    ("vocab", "count", "batches"),
+    [(20_001, 36, (36,)), pytest.param(151_936, 1200, (16, 32, 300), marks=heavy)],
+    ids=str,
+)
+def test_min_p_cuts_before_top_p_or_after_it_or_in_its_bin(rng, vocab, count, batches, dtype):
+    names = ["llm", "flat"]
+    pool = logit_rows(vocab, dtype, names)
+    cases = Cases(rng, count, names, filters=())
+    top_p = rng.choice(np.float32([0.5, 0.9, 0.999, 1]), count)
+    rows = pool.astype(np.float32)[cases.kinds]
+    kept = ngramops.filter_logits(rows, top_p=top_p)
+    depth = rows.max(1) - np.where(np.isfinite(kept), kept, np.inf).min(1)
+    depth += rng.choice([-1, -0.03, -0.005, 0, 0.005, 0.03, 1], count)
+    cases.filters = {"top_p": top_p, "min_p": np.exp(-depth.clip(0)).astype(np.float32)}
+    cases.uniform[::3] = 1  # The last token that is kept.
+    compare(logit_calls(cases)[:1], pool, cases, batches)
+
+
 @barriers
 def test_a_counter_of_the_histogram_may_wrap(rng):
     """That takes 45,000 unequal tokens in one bin and one block, so no block may share a row."""

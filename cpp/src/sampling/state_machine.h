@@ -52,6 +52,7 @@ class SamplingStateMachine {
     return search_;
   }
   NGRAMOPS_HOST_DEVICE SortKey last() const { return last_; }
+  NGRAMOPS_HOST_DEVICE SortKey min_p_last() const { return min_p_last_; }
 
   /// Before the first task: whether there is a token to choose, and no top-k.
   NGRAMOPS_HOST_DEVICE bool starts_by_weight() const { return step_ == kTopP || step_ == kDraw; }

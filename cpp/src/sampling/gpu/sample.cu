@@ -15,6 +15,13 @@ using SampleLaunch = WithOdds<SampleArgs>;
 
 __device__ bool is_first() { return threadIdx.x == 0 && cluster_rank() == 0; }
 
+/// Min-p alone needs no histogram of the whole row, but with one TopPFastPath can draw its token.
+__device__ __forceinline__ FirstPassPlan plan_first_pass(const RowParams& params) {
+  FirstPassPlan plan = params.first_pass_plan(most_bounded_top_k());
+  if ((params.goal == Goal::kToken) & (params.top_k == 0)) plan.factor = params.factor;
+  return plan;
+}
+
 /// The rest of the kernel on TopPFastPath's routes. The general ending would cost 0.25 µs in
 /// branches.
 template <class Row>
@@ -35,6 +42,18 @@ __device__ void finish_fast_path(const SampleArgs& args) {
     if (is_first()) store(sort_key);
   }
   cluster_wait();
+}
+
+/// The same with min-p, unless it returns false.
+template <class Row>
+__device__ __noinline__ bool finish_with_min_p(const SampleLaunch& args) {
+  SampleMemory& memory = SampleMemory::get();
+  const SamplingStateMachine& machine = SampleMemory::machine();
+  if (!memory.fast_path.plan_with_min_p<Row>(memory.job.params, machine.binning(),
+                                             machine.min_p_last(), args.redraw_odds_log2))
+    return false;
+  finish_fast_path<Row>(args);
+  return true;
 }
 
 /// The same after TopKFastPath.
@@ -73,8 +92,7 @@ __device__ __noinline__ void limit_by_sigmas(const SampleArgs& args) {
     return count_within_sigmas(ClusterValues<Source>(), sigmas);
   });
   __syncthreads();
-  if (threadIdx.x == 0)
-    memory.job.params = params, memory.plan = params.first_pass_plan(most_bounded_top_k());
+  if (threadIdx.x == 0) memory.job.params = params, memory.plan = plan_first_pass(params);
   __syncthreads();
 }
 
@@ -104,7 +122,7 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
   const bool relayed = args.steps && args.step.slots.is_array() && cluster_size() > 1;
   if (loads_params && (leads || !relayed)) {
     args.load_params(b, job, [] { pdl_wait(); });
-    plan = job.params.first_pass_plan(most_bounded_top_k());
+    plan = plan_first_pass(job.params);
   }
   if (relayed) [[unlikely]] {
     cluster_sync();
@@ -133,6 +151,9 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
     if (!Source::kTagged && fast_path.lists_cut()) [[unlikely]] {
       if (finish_listed_cut<Source>(args)) return;
     }
+    if (!Source::kTagged && fast_path.route() == TopPFastPath::Route::kMinP) [[unlikely]] {
+      if (finish_with_min_p<Row>(launch.args)) return;
+    }
     const SamplingStateMachine& machine = SampleMemory::machine();
     SortKey sort_key = run_tasks<Row>();
     cluster_arrive();
@@ -159,8 +180,10 @@ __global__ void __launch_bounds__(kSelectThreads, kOneBlockPerSm ? 1 : kSelectBl
 
 void run_cuda(const SampleArgs& given, Stream stream) {
   const Matrix& in = given.in;
-  const SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, given.probabilities);
-  const SampleLaunch args(given, stream, in.rows);
+  SliceGrid grid = plan_selection(stream, in.rows, in.width, in.dtype, given.probabilities);
+  // More of what is read again is then cached, and reads overlap with writes sooner.
+  if (given.goal == Goal::kKeptSet) grid = split_long_rows(stream, grid, in.width, in.dtype);
+  const SampleLaunch args(given, stream, in.rows, in.width <= 1 << 16);
   if (grid.tagged_steps > 0) {
     constexpr auto kTagged = sample_kernel<TaggedRow, true>;
     return launch_selection<kTagged, kTagged>(stream, args, in.rows, in.dtype, grid);

@@ -13,12 +13,14 @@ using namespace cuda;
 using Task = SamplingStateMachine::Task;
 
 /// Arguments, with the odds for TopPFastPath::plan. Rows that run side by side all wait for the
-/// slowest; rows that follow each other average out.
+/// slowest; rows that follow each other average out. In a short row a draw before the cut
+/// saves less, so it needs better odds.
 template <class Args>
 struct WithOdds : Args {
-  WithOdds(const Args& args, Stream stream, int64_t rows) : Args(args) {
+  WithOdds(const Args& args, Stream stream, int64_t rows, bool short_rows = false) : Args(args) {
     const int resident = device_facts(stream).multiprocessors * kSelectBlocksResident;
     redraw_odds_log2 = rows <= 2 * resident ? bit_width(rows) : 3;
+    if (short_rows && rows <= resident) redraw_odds_log2 *= 2;
   }
 
   int redraw_odds_log2;

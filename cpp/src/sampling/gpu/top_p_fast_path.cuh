@@ -1,4 +1,4 @@
-// The usual requests on a GPU: one token or the kept set, after top-p alone. It gives the
+// The usual requests on a GPU: one token after top-p and min-p, or top-p's kept set. It gives the
 // SamplingStateMachine's result, without the serial code that the other requests need.
 #pragma once
 
@@ -12,9 +12,11 @@ namespace ngramops::detail {
 /// the cut seldom changes which of its tokens is drawn. So one of the two searches can be saved.
 class TopPFastPath {
  public:
-  enum class Route { kNone, kCut, kOnlyMatch, kSearch };
+  /// kMinP is kNone, until `plan_with_min_p` replaces it.
+  enum class Route { kNone, kMinP, kCut, kOnlyMatch, kSearch };
 
-  /// Whether the row can take Route::kCut. A sampler's seldom could, and its kernel is long enough.
+  /// Whether the row can take kCut or kMinP. A sampler's kernel is long enough, and would gain
+  /// little.
   template <class Row>
   static constexpr bool kCuts = !Row::Slice::kEdited;
 
@@ -33,7 +35,8 @@ class TopPFastPath {
                        int redraw_odds_log2) {
     const bool writes = cuda::lane_id() == 0;
     if (!params.is_top_p_only() | (binning.factor == 0)) {
-      if (writes) route_ = Route::kNone;
+      const bool has_min_p = kCuts<Row> && ((params.goal == Goal::kToken) & (binning.factor != 0));
+      if (writes) route_ = has_min_p ? Route::kMinP : Route::kNone;
       if (kCuts<Row> && (params.is_cut_only() & (binning.factor != 0)))
         plan_cut<Row>(params, binning, best);
       return;
@@ -70,6 +73,34 @@ class TopPFastPath {
       plan_later_bin<Row>();
   }
 
+  /// For every thread of the cluster, on Route::kMinP. Whichever filter cuts first is the only one
+  /// that counts. Returns false if both may cut in one bin.
+  template <class Row>
+  __device__ __noinline__ bool plan_with_min_p(const RowParams& given,
+                                               const Binning& shared_binning, SortKey min_p_last,
+                                               int redraw_odds_log2) {
+    const Binning binning = shared_binning;  // The machine may go on once the barrier is passed.
+    if (cuda::warp_id() == 0) {
+      const Weight target = given.top_p.target_in(Row::total());
+      const uint32_t bin = Row::find_bins(binning, target, target).a.bin;
+      if (threadIdx.x == 0) bin_ = bin;
+    }
+    __syncthreads();
+    const auto codec = Row::codec();
+    const auto bins = make_bins(codec, binning, {codec.first_with(best_), min_p_last});
+    const bool min_p_first = bins.bin_of(min_p_last).bin > bin_;
+    if (!min_p_first && bins.bin_of(min_p_last + 1).bin >= bin_) return false;
+    min_p_first ? Row::build_histogram(shared_binning, bins.binned_range, true) : __syncthreads();
+    if (cuda::warp_id() == 0) {
+      RowParams params = given;
+      params.min_p = 0;
+      if (min_p_first) params.drop_top_p();
+      plan<Row>(params, binning, best_, redraw_odds_log2);
+    }
+    __syncthreads();
+    return true;
+  }
+
   /// Whether the cut takes a search, whose range is likely to fit a list.
   __device__ bool lists_cut() const {
     return route() == Route::kCut && search_.wants_sort_key &&
@@ -86,8 +117,7 @@ class TopPFastPath {
   /// The same, once the list holds `cut_range`. It reads nothing of other blocks.
   template <class Row>
   __device__ SortKey find_listed_cut() const {
-    const KeyList list = searches().list.held();
-    return searches().locate_among(list, Row::codec(), binning_, search_, {search_.range}).sort_key;
+    return locate_among<Row>(searches().list.held(), search_).sort_key;
   }
 
   /// Only the thread that has the token gets its sort key; the others get kMaxSortKey.
@@ -203,7 +233,11 @@ class TopPFastPath {
   template <class Row>
   __device__ const SearchResult& radix_select(Step step, Weight target, ValueRange values,
                                               KeyList list) const {
-    const Search search = search_for<Row>(step, target, values);
+    return locate_among<Row>(list, search_for<Row>(step, target, values));
+  }
+
+  template <class Row>
+  __device__ const SearchResult& locate_among(KeyList list, const Search& search) const {
     return searches().locate_among(list, Row::codec(), binning_, search, {search.range});
   }
 
