@@ -125,6 +125,12 @@ inline WordVector look_up(WordVector table, WordVector index) {
       _mm256_permutevar8x32_epi32(bit_cast<__m256i>(table), bit_cast<__m256i>(index)));
 }
 
+/// The same, and quicker, for a table whose halves are equal.
+inline WordVector look_up_among_four(WordVector table, WordVector index) {
+  return bit_cast<WordVector>(
+      _mm256_permutevar_ps(bit_cast<__m256>(table), bit_cast<__m256i>(index)));
+}
+
 /// For each 8-bit mask, the indices of its bits in order, 4 bits each.
 constexpr auto kLanesOfMask = [] {
   Pack<uint32_t, 256> lanes{};

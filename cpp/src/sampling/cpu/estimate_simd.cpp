@@ -52,7 +52,7 @@ class Weigher {
     return bit_cast<FloatVector>(bit_cast<WordVector>(found) + (bin << 18));
 #else
     const WordVector eighth = bits >> 14;
-    return bit_cast<FloatVector>(look_up(high_, eighth) + (eighth << 21)) *
+    return bit_cast<FloatVector>(look_up_among_four(high_, eighth) + (eighth << 21)) *
            bit_cast<FloatVector>(look_up(low_, bits >> 11));
 #endif
   }
@@ -149,8 +149,12 @@ float EstimateKernels<Level>::least_of_head(const float* sample, int64_t size,
   for (float octaves = 16; octaves > 0.1f; octaves /= 2) {
     const float bound = least + octaves / binning.factor;
     FloatVector below{};
-    for (int64_t i = 0; i < size; i += kLanes)
-      below += load_vector(sample + i) < bound ? load_vector(weights + i) : 0;
+    for (int64_t first = 0; first < size; first += kTileColumns) {
+      FloatVector run = load_vector(sample + first) < bound ? load_vector(weights + first) : 0;
+      for (int64_t i = first + kLanes; i < first + kTileColumns; i += kLanes)
+        run += load_vector(sample + i) < bound ? load_vector(weights + i) : 0;
+      below += run;  // Each of these waits for the last.
+    }
     if (sum_of_lanes(below) <= tail) least = bound;
   }
   int32_t held = 0;
