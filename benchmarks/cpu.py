@@ -37,8 +37,8 @@ def sample(bench: Bench, kind: str, top_k: int, batch: int) -> Trial:
     return dataclasses.replace(trial, check=check, peers=others)
 
 
-def step(bench: Bench, batch: int) -> Trial:
-    trial = serving.step(bench, serving.Workload(dtype=torch.float32), batch)
+def step(bench: Bench, batch: int, reuses_out: bool = False) -> Trial:
+    trial = serving.step(bench, serving.Workload(dtype=torch.float32), batch, reuses_out)
     return dataclasses.replace(trial, peers={"max": Peer(np.max, lambda x, _: (x.numpy(),))})
 
 
@@ -115,7 +115,9 @@ def cases(bench: Bench) -> Iterator[Case]:
         yield Case(f"sample top-p {kind}", [1], partial(sample, bench, kind, 0), *limits)
         build = partial(sample, bench, kind, sampling.TOP_K)
         yield Case(f"sample top-k top-p {kind}", [1], build, times(2, "max"), times(1.2, "max"))
-    yield Case("Sampler.step edits", [1], partial(step, bench), times(3, "max"), times(1.5, "max"))
+    for name, reuses_out in ("Sampler.step edits", False), ("Sampler.step edits out", True):
+        build = partial(step, bench, reuses_out=reuses_out)
+        yield Case(name, [1], build, times(3, "max"), times(1.5, "max"))
     yield Case("ngram_ids", [8192], partial(ngram_ids, bench), *AHEAD)
 
     history = partial(masks.history_trial, bench)

@@ -107,7 +107,7 @@ def random_bitmask(bench: Bench, logits: Tensor) -> Tensor:
     return bench.integers(len(logits), -(-logits.shape[1] // 32), low=-(2**31), high=2**31 - 1)
 
 
-def step(bench: Bench, work: Workload, batch: int) -> Trial:
+def step(bench: Bench, work: Workload, batch: int, reuses_out: bool = False) -> Trial:
     rows = data.rows(bench, work.rows, batch, dtype=work.dtype)
     requests = Requests(bench, work, len(rows[0]))
     sampler = requests.sampler(range(len(rows[0])), rows[0])
@@ -131,7 +131,8 @@ def step(bench: Bench, work: Workload, batch: int) -> Trial:
             work.logprobs,
         )
     size = sum(each.nbytes for each in inputs[0] if each is not None)
-    return Trial(lambda x, mask: sampler.step(x, bitmask=mask), inputs, check, size, peers)
+    out = requests.sampler(range(len(rows[0])), rows[0]).step(rows[0]) if reuses_out else None
+    return Trial(lambda x, mask: sampler.step(x, bitmask=mask, out=out), inputs, check, size, peers)
 
 
 def behind_projection(bench: Bench, work: Workload, batch: int) -> float:
@@ -222,6 +223,7 @@ def cases(bench: Bench) -> Iterator[Case]:
     ):
         yield Case(f"Sampler.step {name}", BATCHES, partial(step, bench, work), must, goal)
 
+    yield Case("Sampler.step edits, other batches", (8, 16, 32, 128), partial(step, bench, edits))
     for name, work in ("edits", edits), ("edits logprobs bitmask", full):
         added_time = partial(behind_projection, bench, work)
         yield Case(f"Sampler.step {name}, behind a projection", BATCHES[:3], added_time)
