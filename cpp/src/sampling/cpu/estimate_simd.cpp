@@ -148,11 +148,13 @@ float EstimateKernels<Level>::least_of_head(const float* sample, int64_t size,
   float least = best - 32 / binning.factor;
   for (float octaves = 16; octaves > 0.1f; octaves /= 2) {
     const float bound = least + octaves / binning.factor;
+    const auto weights_below = [&](int64_t i) -> FloatVector {
+      return load_vector(sample + i) < bound ? load_vector(weights + i) : 0;
+    };
     FloatVector below{};
     for (int64_t first = 0; first < size; first += kTileColumns) {
-      FloatVector run = load_vector(sample + first) < bound ? load_vector(weights + first) : 0;
-      for (int64_t i = first + kLanes; i < first + kTileColumns; i += kLanes)
-        run += load_vector(sample + i) < bound ? load_vector(weights + i) : 0;
+      FloatVector run = weights_below(first);
+      for (int i = kLanes; i < kTileColumns; i += kLanes) run += weights_below(first + i);
       below += run;  // Each of these waits for the last.
     }
     if (sum_of_lanes(below) <= tail) least = bound;
